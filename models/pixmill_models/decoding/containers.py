@@ -33,6 +33,18 @@ def check_whole(data: bytes, found: str) -> None:
                 raise BadImage("corrupt", f"the PNG's {kind.decode()} chunk fails its checksum")
 
 
+def check_tail(data: bytes, found: str, image: Image.Image) -> None:
+    """Raise `BadImage` if compressed data ends in zeros, as an interrupted copy leaves it.
+
+    These decoders would turn the zeros into a smear without complaint. The zeros allowed are what
+    a flat picture compresses to, and the padding of EXIF stored last.
+    """
+    if found in ("WEBP", "HEIC", "AVIF"):
+        allowed = 2048 + image.width * image.height // 2000 + len(image.info.get("exif") or b"")
+        if data.endswith(bytes(allowed), 0, _promised_bytes(data, found)):
+            raise BadImage("truncated", f"the {found} data ends in zeros where picture should be")
+
+
 def without_metadata(data: bytes, found: str) -> bytes:
     """The file without the metadata whose damage makes its decoder give up."""
     if found == "PNG":

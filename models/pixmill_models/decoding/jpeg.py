@@ -22,7 +22,7 @@ _END_OF_IMAGE = b"\xff\xd9"
 # By number of channels: simplejpeg's colour space, then Pillow's mode and layout for it.
 _LAYOUTS = {1: ("GRAY", "L", "L"), 3: ("RGB", "RGB", "RGB"), 4: ("CMYK", "CMYK", "CMYK;I")}
 # Many cameras leave a few bytes after the last block. Many more mean the decoder lost its place.
-_MOST_SPARE_BYTES = 1024
+_MOST_SPARE_BYTES_AT_END, _MOST_SPARE_BYTES_WITHIN = 1024, 16
 _PICTURE_ENTRIES, _ENTRY_BYTES, _MULTI_FRAME_CLASS = 0xB002, 16, 0x02
 
 
@@ -54,6 +54,8 @@ def _decode(parts: jpeg_segments.Parts, scale: int) -> Image.Image:
         return _decode_strictly(stream, parts, scale)
     except ValueError as error:
         complaint = str(error)
+    if "Insufficient memory" in complaint:
+        raise MemoryError(complaint)
     if _is_harmless(complaint) and end >= 0:
         return _decode_leniently(stream, scale)
     if end < 0 or "premature end" in complaint.lower():
@@ -76,7 +78,8 @@ def _decode_leniently(stream: bytes, scale: int) -> Image.Image:
 
 def _is_harmless(complaint: str) -> bool:
     if spare := re.search(r"(\d+) extraneous bytes", complaint):
-        return int(spare[1]) <= _MOST_SPARE_BYTES
+        at_end = "marker 0xd9" in complaint
+        return int(spare[1]) <= (_MOST_SPARE_BYTES_AT_END if at_end else _MOST_SPARE_BYTES_WITHIN)
     return "subsampling" in complaint or "Adobe color transform" in complaint
 
 

@@ -1,6 +1,7 @@
 """Every format but JPEG, decoded whole by its Pillow plugin and then reduced."""
 
 import io
+import re
 import struct
 from contextlib import closing
 
@@ -10,7 +11,6 @@ from PIL.BmpImagePlugin import BmpImageFile
 from PIL.GifImagePlugin import GifImageFile
 from PIL.ImageFile import ImageFile
 from PIL.PngImagePlugin import PngImageFile
-from PIL.TiffImagePlugin import TiffImageFile
 from PIL.WebPImagePlugin import WebPImageFile
 from pillow_heif import HeifImageFile
 
@@ -25,7 +25,6 @@ _PLUGINS: dict[str, type[ImageFile]] = {
     "WEBP": WebPImageFile,
     "HEIC": HeifImageFile,
     "AVIF": AvifImageFile,
-    "TIFF": TiffImageFile,
     "GIF": GifImageFile,
     "BMP": BmpImageFile,
 }
@@ -40,14 +39,22 @@ def read(data: bytes, found: str, side: int, max_pixels: int) -> Frame:
     limits.check_size(containers.canvas_size(data, found), max_pixels)
     containers.check_whole(data, found)
     try:
+        return _read_despite_metadata(data, found, side, max_pixels)
+    except (Image.DecompressionBombError, Image.DecompressionBombWarning) as error:
+        size = re.search(r"\d+ pixels", str(error))
+        raise limits.too_many_pixels(size[0] if size else "too large", max_pixels) from error
+    except (OSError, SyntaxError, ValueError) as error:
+        if _ran_out_of_bytes(error):
+            raise BadImage("truncated", f"the {found} data ends before the picture does") from error
+        raise
+
+
+def _read_despite_metadata(data: bytes, found: str, side: int, max_pixels: int) -> Frame:
+    try:
         return _read(data, found, side, max_pixels)
     except (BadImage, MemoryError):
         raise
-    except (Image.DecompressionBombError, Image.DecompressionBombWarning) as error:
-        raise limits.too_many_pixels(f"too large ({error})", max_pixels) from error
-    except Exception as error:
-        if _ran_out_of_bytes(error):
-            raise BadImage("truncated", f"the {found} data ends before the picture does") from error
+    except Exception:
         bare = containers.without_metadata(data, found)
         if bare == data:
             raise
@@ -55,12 +62,14 @@ def read(data: bytes, found: str, side: int, max_pixels: int) -> Frame:
 
 
 def _read(data: bytes, found: str, side: int, max_pixels: int) -> Frame:
-    with closing(tiff.open_main_page(data) if found == "TIFF" else _open(data, found)) as image:
-        limits.check_size(image.size, max_pixels)
-        is_tiff, is_deep = isinstance(image, TiffImageFile), depth.loses_low_byte(image)
-        tags = tiff.take_exif(image) if is_tiff else None
-        with limits.turn(image.width * image.height), closing(image):
-            pixels = depth.to_8_bits(_main_frame(image, found, side), high_bytes_only=is_deep)
+    image = tiff.open_main_page(data) if found == "TIFF" else _PLUGINS[found](io.BytesIO(data))
+    limits.check_size(image.size, max_pixels)
+    containers.check_tail(data, found, image)
+    high_bytes_only = depth.loses_low_byte(image)
+    tags = tiff.take_exif(image) if found == "TIFF" else None
+    with limits.turn(image.width * image.height), closing(image):
+        pixels = _main_frame(image, found, side)
+    pixels = depth.to_8_bits(pixels, high_bytes_only=high_bytes_only)
     if tiff.comes_out_negative(image):
         pixels = ImageOps.invert(pixels)
     if tags is None:
@@ -76,10 +85,6 @@ def _read(data: bytes, found: str, side: int, max_pixels: int) -> Frame:
         profile=icc_profile if has_icc_profile else containers.colour_codes(data, found, image),
         taken_at=exif.taken_at(tags),
     )
-
-
-def _open(data: bytes, found: str) -> ImageFile:
-    return _PLUGINS[found](io.BytesIO(data))
 
 
 def _main_frame(image: ImageFile, found: str, side: int) -> Image.Image:

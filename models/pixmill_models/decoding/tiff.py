@@ -36,7 +36,7 @@ def open_main_page(data: bytes) -> TiffImageFile:
 
 
 def take_exif(image: Image.Image) -> Image.Exif:
-    """A copy of the page's date and a page that loads whatever state its EXIF is in."""
+    """Copy out the page's date, and cut the page loose from its EXIF. Call before loading."""
     dated, tags = Image.Exif(), image.getexif()
     with suppress(Exception):
         date = _Tag.DateTimeOriginal

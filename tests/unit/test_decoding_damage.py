@@ -1,0 +1,211 @@
+"""A damaged picture fails with its cause, and damage beside the picture costs nothing."""
+
+import io
+import random
+import struct
+import zlib
+from contextlib import suppress
+from functools import cache
+
+import numpy as np
+import pillow_heif
+import pytest
+import skimage.data
+import tifffile
+from PIL import ExifTags, Image
+
+from pixmill_models.decoding import decode
+from pixmill_models.formats import BadImage
+
+pillow_heif.register_heif_opener()
+
+END_OF_IMAGE = b"\xff\xd9"
+JPEGS = {
+    "baseline": {"format": "JPEG"},
+    "optimised": {"format": "JPEG", "optimize": True},
+    "progressive": {"format": "JPEG", "progressive": True},
+    "restarts": {"format": "JPEG", "restart_marker_rows": 1},
+}
+KINDS = {
+    **JPEGS,
+    "png": {"format": "PNG"},
+    "webp": {"format": "WEBP", "quality": 95},
+    "heic": {"format": "HEIF", "quality": 60, "enc_params": {"preset": "ultrafast"}},
+    "avif": {"format": "AVIF", "quality": 90, "speed": 10},
+    "lzw": {"format": "TIFF", "compression": "tiff_lzw"},
+    "gif": {"format": "GIF"},
+    "tiff": {"format": "TIFF"},
+    "bmp": {"format": "BMP"},
+}
+UNCOMPRESSED = ("tiff", "bmp")
+
+
+@cache
+def photo(kind, **options):
+    file = io.BytesIO()
+    Image.fromarray(skimage.data.astronaut()).reduce(2).save(file, **KINDS[kind], **options)
+    return file.getvalue()
+
+
+def refusal(data):
+    with pytest.raises(BadImage) as caught:
+        decode(data, side=224)
+    return caught.value.code
+
+
+def assert_unharmed(data, kind):
+    assert decode(data, side=224).pixels.tobytes() == decode(photo(kind), side=224).pixels.tobytes()
+
+
+def overwritten(data, at, replacement):
+    return data[:at] + replacement + data[at + len(replacement) :]
+
+
+def png_chunk(kind, body):
+    return struct.pack(">I", len(body)) + kind + body + struct.pack(">I", zlib.crc32(kind + body))
+
+
+def exif_block():
+    exif = Image.Exif()
+    exif[ExifTags.IFD.Exif] = {ExifTags.Base.DateTimeOriginal: "2014:07:12 18:03:11"}
+    return exif.tobytes()
+
+
+@pytest.mark.parametrize("data", [b"", b"hello", b"%!PS-Adobe-3.0 EPSF-3.0\n", b"P6 1 1 255 abc"])
+def test_other_content_is_not_an_image_even_if_pillow_could_open_it(data):
+    assert refusal(data) == "not_an_image"
+
+
+def test_raw_is_not_read_through_its_thumbnail():
+    file = io.BytesIO()
+    with tifffile.TiffWriter(file) as writer:
+        writer.write(np.zeros((120, 160, 3), dtype=np.uint8), subifds=1)
+        writer.write(np.zeros((600, 800), dtype=np.uint16), photometric="cfa")
+    assert refusal(file.getvalue()) == "unsupported_format"
+
+
+def test_a_tiff_of_float_colour_is_unsupported_rather_than_corrupt():
+    file = io.BytesIO()
+    tifffile.imwrite(file, np.zeros((8, 8, 3), dtype=np.float32), photometric="rgb")
+    assert refusal(file.getvalue()) == "unsupported_format"
+
+
+@pytest.mark.parametrize("kind", KINDS)
+@pytest.mark.parametrize("share", [0.02, 0.5, 0.95])
+def test_a_cut_file_is_truncated(kind, share):
+    assert refusal(photo(kind)[: int(len(photo(kind)) * share)]) == "truncated"
+
+
+@pytest.mark.parametrize("kind", JPEGS)
+@pytest.mark.parametrize("zeros", [0, 20_000])
+def test_a_cut_jpeg_with_its_end_marker_put_back_is_truncated(kind, zeros):
+    half = photo(kind)[: len(photo(kind)) // 2]
+    assert refusal(half + bytes(zeros) + END_OF_IMAGE) == "truncated"
+
+
+@pytest.mark.parametrize("kind", [kind for kind in KINDS if kind not in UNCOMPRESSED])
+def test_a_file_whose_second_half_is_zeros_fails(kind):
+    half = len(photo(kind)) // 2
+    assert refusal(photo(kind)[:-half] + bytes(half)) in ("truncated", "corrupt")
+
+
+@pytest.mark.parametrize("kind", [*JPEGS, "png"])
+def test_noise_in_the_middle_is_corrupt(kind):
+    noise = random.Random(1).randbytes(2000)
+    assert refusal(overwritten(photo(kind), len(photo(kind)) // 2, noise)) == "corrupt"
+
+
+@pytest.mark.parametrize("kind", [*JPEGS, "png"])
+def test_a_hole_in_the_middle_fails(kind):
+    damaged = overwritten(photo(kind), len(photo(kind)) // 2, bytes(3000))
+    assert refusal(damaged) in ("truncated", "corrupt")
+
+
+@pytest.mark.parametrize("kind", KINDS)
+@pytest.mark.parametrize(
+    "trailer", [bytes(9000), b"\0\0\0\x18ftypmp42" + random.Random(2).randbytes(9000)], ids=len
+)
+def test_data_after_a_whole_picture_is_ignored(kind, trailer):
+    assert_unharmed(photo(kind) + trailer, kind)
+
+
+@pytest.mark.parametrize("ending", [b"", bytes(5000) + END_OF_IMAGE, b"spare" * 9 + END_OF_IMAGE])
+def test_a_whole_jpeg_may_end_untidily(ending):
+    assert_unharmed(photo("baseline")[:-2] + ending, "baseline")
+
+
+def test_a_jpeg_whose_scan_header_is_left_blank_is_read_and_still_checked():
+    data = overwritten(photo("baseline"), photo("baseline").index(b"\xff\xda") + 11, bytes(3))
+    assert_unharmed(data, "baseline")
+    assert refusal(data[:5000] + END_OF_IMAGE) == "truncated"
+
+
+@pytest.mark.parametrize("kind", ["webp", "heic", "avif"])
+def test_exif_padded_with_zeros_is_not_taken_for_a_lost_tail(kind):
+    assert_unharmed(photo(kind, exif=exif_block() + bytes(30_000)), kind)
+
+
+@pytest.mark.parametrize("options", [{"format": "WEBP"}, {"format": "WEBP", "lossless": True}])
+def test_a_flat_picture_is_not_taken_for_a_lost_tail(options):
+    file = io.BytesIO()
+    Image.new("RGB", (2000, 2000)).save(file, **options)
+    assert decode(file.getvalue(), side=224).width == 2000
+
+
+@pytest.mark.parametrize("kind", ["baseline", "png", "webp", "heic", "avif"])
+@pytest.mark.parametrize("offset", [0, 4, 8, 18])
+def test_damaged_exif_costs_only_the_date(kind, offset):
+    data = photo(kind, exif=exif_block())
+    damaged = overwritten(data, data.index(exif_block()[6:]) + offset, b"\xfe" * 4)
+    assert_unharmed(damaged, kind)
+
+
+def test_a_tiff_whose_exif_pointer_leads_nowhere_is_read():
+    data = photo("tiff", exif=exif_block())
+    pointer = data.index(struct.pack("<HHI", ExifTags.IFD.Exif, 4, 1)) + 8
+    assert_unharmed(overwritten(data, pointer, b"\xfe" * 4), "tiff")
+
+
+@pytest.mark.parametrize("kind", ["baseline", "png", "webp", "heic", "avif", "tiff"])
+def test_a_damaged_profile_or_xmp_is_ignored(kind):
+    assert_unharmed(photo(kind, icc_profile=b"no profile" * 30, xmp=b"<x:\xff\xfe"), kind)
+
+
+@pytest.mark.parametrize(
+    "segment",
+    [
+        b"\xff\xe0\0\x07JFIF\0",
+        b"\xff\xe2\0\x0eICC_PROFILE\0",
+        b"\xff\xe2\0\x09MPF\0bad",
+        b"\xff\xee\0\x07Adobe",
+        b"\xff\xfe\0\2stray bytes",
+    ],
+)
+def test_a_damaged_jpeg_segment_is_ignored(segment):
+    assert_unharmed(photo("baseline")[:2] + segment + photo("baseline")[2:], "baseline")
+
+
+@pytest.mark.parametrize(
+    "chunk",
+    [
+        png_chunk(b"tEXt", b"Title\0beach")[:-4] + bytes(4),
+        png_chunk(b"zTXt", b"Notes\0\0" + zlib.compress(bytes(5_000_000))),
+        png_chunk(b"iCCP", b"name\0\x09junk"),
+        png_chunk(b"pHYs", b"\0"),
+    ],
+    ids=lambda chunk: chunk[4:8].decode(),
+)
+@pytest.mark.parametrize("at", [33, -12], ids=["before the pixels", "after the pixels"])
+def test_a_damaged_png_chunk_is_ignored(chunk, at):
+    assert_unharmed(photo("png")[:at] + chunk + photo("png")[at:], "png")
+
+
+@pytest.mark.parametrize("kind", KINDS)
+def test_random_damage_gives_a_picture_or_bad_image_and_nothing_else(kind):
+    dice = random.Random(kind)
+    for _ in range(25):
+        data = bytearray(photo(kind))
+        for _ in range(3):
+            data[dice.randrange(dice.choice([40, 400, len(data)]))] = dice.randrange(256)
+        with suppress(BadImage):
+            assert decode(bytes(data), side=224, max_pixels=1_000_000).pixels.mode == "RGB"
