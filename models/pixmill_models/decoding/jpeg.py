@@ -9,7 +9,7 @@ import math
 import re
 from contextlib import suppress
 
-import simplejpeg  # type: ignore[import-untyped]
+import simplejpeg
 from PIL import Image
 from PIL.JpegImagePlugin import JpegImageFile
 

@@ -1,0 +1,52 @@
+# Needs only Python 3.11 or newer. Every target installs first when it has to.
+
+PYTHON ?= $(shell command -v python3.11 || echo python3)
+BIN := .venv/bin
+INSTALLED := .venv/installed
+
+# Recipes read these from the environment, so that a path with spaces or quotes stays one path.
+export IMAGES DATA
+
+.PHONY: install run up down test test-full lint bench quality chaos
+
+install: $(INSTALLED)
+
+$(INSTALLED): pyproject.toml constraints.txt
+	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11) and "Pixmill needs Python 3.11 or newer.")'
+	@echo "Installing into .venv. On x86-64 Linux this downloads about 3 GB and takes 6 GB of disk, mostly PyTorch."
+	$(PYTHON) -m venv .venv
+	$(BIN)/python -m pip install --quiet --constraint constraints.txt --editable '.[dev]'
+	@touch $@
+
+run: $(INSTALLED)
+ifdef IMAGES
+	@$(BIN)/pixmill run -- "$$IMAGES"
+else
+	@$(BIN)/python -m pixmill_models.samples | xargs -0 $(BIN)/pixmill run
+endif
+
+up: $(INSTALLED)
+	@$(BIN)/pixmill up
+
+down: $(INSTALLED)
+	@$(BIN)/pixmill down
+
+test: $(INSTALLED)
+	$(BIN)/pytest -m "not full"
+
+test-full: $(INSTALLED)
+	$(BIN)/pytest -m full
+
+lint: $(INSTALLED)
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+
+bench: $(INSTALLED)
+	$(BIN)/python -m benchmarks.speed $(if $(IMAGES),--images "$$IMAGES")
+
+quality: $(INSTALLED)
+	$(BIN)/python -m benchmarks.quality "$$DATA"
+
+chaos: $(INSTALLED)
+	$(BIN)/python -m tests.chaos $(if $(SEED),--seed $(SEED))

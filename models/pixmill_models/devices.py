@@ -1,0 +1,35 @@
+"""Choosing between the CPU and a GPU."""
+
+import ctypes
+import sys
+from typing import Literal
+
+from pixmill_models.errors import ModelError
+
+Device = Literal["cpu", "cuda"]
+DeviceChoice = Literal["auto", "cpu", "cuda"]
+
+
+def choose_device(asked: DeviceChoice = "auto") -> Device:
+    """Resolve `auto`, and refuse CUDA where there is none."""
+    if asked == "cpu":
+        return "cpu"
+    if asked not in ("auto", "cuda"):
+        raise ModelError(f"The device must be auto, cpu or cuda, not '{asked}'.")
+    if has_nvidia_driver():
+        import torch
+
+        if torch.cuda.is_available():
+            return "cuda"
+    if asked == "cuda":
+        raise ModelError("CUDA was asked for, but there is no usable GPU. Use auto or cpu.")
+    return "cpu"
+
+
+def has_nvidia_driver() -> bool:
+    """Without the driver there is no need to spend seconds importing torch to ask it."""
+    try:
+        ctypes.CDLL("nvcuda.dll" if sys.platform == "win32" else "libcuda.so.1")
+    except OSError:
+        return False
+    return True

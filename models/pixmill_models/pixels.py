@@ -1,0 +1,24 @@
+"""From a decoded picture to the square of bytes that a network takes."""
+
+from dataclasses import dataclass
+
+import numpy as np
+from numpy.typing import NDArray
+from PIL import Image
+
+from pixmill_models.decoding import Picture
+
+Pixels = NDArray[np.uint8]
+Vectors = NDArray[np.float32]
+
+
+@dataclass(frozen=True, kw_only=True)
+class Square:
+    """A network's input: the whole picture squashed to `side` pixels each way, as in training."""
+
+    side: int
+    resample: Image.Resampling
+
+    def fit(self, picture: Picture) -> Pixels:
+        """Returns (side, side, 3), RGB."""
+        return np.asarray(picture.pixels.resize((self.side, self.side), self.resample))

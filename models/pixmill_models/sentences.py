@@ -1,0 +1,49 @@
+"""Making one whole sentence out of what a language model wrote."""
+
+import re
+
+# A full stop that ends a sentence: not that of an initial, a title or a decimal number.
+_END = re.compile(
+    r"""(?<!\b[A-Z])(?<!\b(?:Mr|Ms|Dr|St|Mt|No|Jr|Sr|vs))(?<!\bMrs)[.!?]+["'”)]*(?=\s)|\n"""
+)
+_PREAMBLE = re.compile(
+    r"^(?:in (?:this|the) (?:image|picture|photo),? (?:(?:i|we) can see |there (?:is|are) )?"
+    r"|(?:this|the) (?:image|picture|photo) (?:shows|depicts|features) )",
+    re.IGNORECASE,
+)
+# Words that a sentence cannot end on.
+_DANGLING = re.compile(
+    r"(?:\s+(?:a|an|the|and|or|but|of|in|on|at|to|by|for|from|with|is|are|has|have|that|which"
+    r"|while|its|his|her|their|as|near|next|some))+$"
+)
+
+
+def has_sentence(text: str) -> bool:
+    """Whether a first sentence has ended, so that there is no need to write on."""
+    return _sentence_end(text.lstrip()) is not None
+
+
+def one_sentence(text: str, *, finished: bool) -> str:
+    """The first sentence of `text`. If the model was stopped inside it, its whole clauses."""
+    text = text.strip()
+    end = _sentence_end(text + " ")
+    if end:
+        text = text[:end]
+    elif not finished:
+        if text.count('"') % 2:
+            text = text.rpartition('"')[0]
+        whole_clauses = text.rpartition(", ")[0] or text.rpartition(" ")[0] or text
+        text = _DANGLING.sub("", whole_clauses)
+    text = text.strip()
+    if text.startswith('"') and text.endswith('"') and text.count('"') == 2:
+        text = text[1:-1]
+    text = " ".join(_PREAMBLE.sub("", text).split()).rstrip(",;: ")
+    if text and not text.rstrip("\"'”)").endswith((".", "!", "?")):
+        text += "."
+    return text[:1].upper() + text[1:]
+
+
+def _sentence_end(text: str) -> int | None:
+    """Where the first sentence ends, passing over full stops inside a quotation."""
+    ends = (match.end() for match in _END.finditer(text))
+    return next((end for end in ends if text.count('"', 0, end) % 2 == 0), None)

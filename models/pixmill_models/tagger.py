@@ -1,0 +1,96 @@
+"""Tags from a picture's vector and a list of words, with no training.
+
+SigLIP's own probability is far too low to use, and raw cosines run high for some pictures and
+low for others. So a word's evidence is how far its likeness to the picture stands out, in standard
+deviations, from that of a fixed set of reference words. That means the same on every picture and
+with every list. Words are then taken best first, and each one discounts the words that resemble
+it, so that a tenth way of saying "dog" does not push out "grass".
+"""
+
+import hashlib
+import json
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Protocol
+
+import numpy as np
+
+from pixmill_models import prompts
+from pixmill_models.checkpoints import SIGLIP2, Checkpoint
+from pixmill_models.devices import Device
+from pixmill_models.errors import ModelError
+from pixmill_models.pixels import Vectors
+from pixmill_models.siglip.text import Progress, text_vectors
+from pixmill_models.words import RIVALS, builtin_words, read_words
+
+# Part of the tagger's name. Raise it whenever the same words would give other tags or scores.
+RECIPE = 1
+MAX_TAGS = 15
+# The evidence that scores 0.5, and is just enough for a tag.
+THRESHOLD = 2.9
+# How fast the score rises with the evidence: one deviation more scores 0.82.
+STEEPNESS = 1.5
+# The share of a tag's evidence that an identical word would lose.
+DISCOUNT = 0.2
+
+
+@dataclass(frozen=True)
+class Tag:
+    label: str
+    score: float
+
+
+class Tagger(Protocol):
+    name: str
+
+    def tag(self, vector: Vectors) -> list[Tag]:
+        """The tags of one (width,) vector, best first."""
+        ...
+
+
+class WordTagger:
+    def __init__(
+        self,
+        words: Sequence[str] | None = None,
+        *,
+        backbone: Checkpoint = SIGLIP2,
+        prompt: str = prompts.WORD,
+        max_tags: int = MAX_TAGS,
+        device: Device = "cpu",
+        progress: Progress | None = None,
+    ) -> None:
+        """`words` default to the built-in list. Those not yet in the cache are encoded."""
+        words = builtin_words() if words is None else words
+        lines = {word: line for line, entry in enumerate(words) for word in entry.split(RIVALS)}
+        if not lines or isinstance(words, str):
+            raise ModelError("A tagger needs a list of at least one word.")
+        digest = hashlib.sha256(json.dumps([list(words), prompt, max_tags]).encode()).hexdigest()
+        self.name = f"{backbone.name}+words{RECIPE}:{digest[:8]}"
+        self.labels = list(lines)
+        self._lines = np.array(list(lines.values()))
+        self._max_tags = max_tags
+
+        reference = read_words(Path(__file__).with_name("reference.txt"))
+        texts = [prompt.format(word) for word in [*reference, *self.labels]]
+        vectors = text_vectors(backbone, texts, device=device, progress=progress)
+        # What all the prompts have in common says nothing about a picture.
+        vectors -= vectors[: len(reference)].mean(axis=0)
+        vectors /= np.linalg.norm(vectors, axis=1, keepdims=True)
+        self._reference, self._words = vectors[: len(reference)], vectors[len(reference) :]
+
+    def tag(self, vector: Vectors) -> list[Tag]:
+        ordinary = self._reference @ vector
+        evidence = (self._words @ vector - ordinary.mean()) / ordinary.std()
+        running = np.flatnonzero(evidence >= THRESHOLD)
+        tags: list[Tag] = []
+        while len(running) and len(tags) < self._max_tags:
+            best = running[evidence[running].argmax()]
+            score = 1 / (1 + np.exp(STEEPNESS * (THRESHOLD - evidence[best])))
+            tags.append(Tag(self.labels[best], round(float(score), 3)))
+
+            running = running[self._lines[running] != self._lines[best]]
+            resemblance = np.maximum(self._words[running] @ self._words[best], 0)
+            evidence[running] -= DISCOUNT * resemblance * evidence[best]
+            running = running[evidence[running] >= THRESHOLD]
+        return tags

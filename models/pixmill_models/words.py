@@ -1,0 +1,77 @@
+"""Word lists: the built-in one, and files that users write."""
+
+import csv
+import re
+from pathlib import Path
+
+from pixmill_models.errors import ModelError
+
+MAX_WORDS = 20_000
+MAX_LETTERS = 100
+MAX_FILE_BYTES = MAX_WORDS * MAX_LETTERS
+# A first line that names the column. To tag with one of these, put it on another line.
+HEADING = re.compile(r"(word|label|tag|keyword|name|term)s?|categor(y|ies)|class(es)?")
+# Joins words of which a picture gets only the best: "sunset / sunrise".
+RIVALS = " / "
+
+
+def builtin_words() -> list[str]:
+    return read_words(Path(__file__).with_name("words.txt"))
+
+
+def read_words(path: Path) -> list[str]:
+    """Read a word or phrase a line, or one line of them, in lower case and without repeats."""
+    rows = [(number, _cells(line)) for number, line in enumerate(_lines(path), start=1)]
+    rows = [(number, cells) for number, cells in rows if not cells or cells[0][0] != "#"]
+    filled = [(number, cells) for number, cells in rows if cells]
+    filled = _below_heading(path, filled, {number for number, cells in rows if not cells})
+
+    for number, cells in filled:
+        if len(cells) > 1 and len(filled) > 1:
+            raise ModelError(
+                f"{path}, line {number}, has {len(cells)} columns. Put one word or phrase a line."
+            )
+        if max(len(word) for cell in cells for word in cell.split(RIVALS)) > MAX_LETTERS:
+            raise ModelError(f"{path}, line {number}, has a phrase of over {MAX_LETTERS} letters.")
+    words = list(dict.fromkeys(cell for _, cells in filled for cell in cells))
+    count = sum(len(entry.split(RIVALS)) for entry in words)
+    if not 0 < count <= MAX_WORDS:
+        raise ModelError(f"{path} has {count:,} words; a list has 1 to {MAX_WORDS:,}.")
+    return words
+
+
+def _lines(path: Path) -> list[str]:
+    try:
+        if path.stat().st_size > MAX_FILE_BYTES:
+            raise ModelError(f"{path} is too large for a word list of at most {MAX_WORDS:,} words.")
+        text = path.read_text(encoding="utf-8-sig")
+    except OSError as error:
+        raise ModelError(f"Cannot read the word list {path}: {error.strerror}.") from error
+    except UnicodeDecodeError as error:
+        raise ModelError(f"{path} is not UTF-8 text. Save it as UTF-8.") from error
+    if "\0" in text:
+        raise ModelError(f"{path} is not UTF-8 text. Save it as UTF-8.")
+    return text.splitlines()
+
+
+def _cells(line: str) -> list[str]:
+    (cells,) = csv.reader([re.sub(r"[;\t|]", ",", line)], skipinitialspace=True)
+    return [" ".join(cell.lower().split()) for cell in cells if cell.strip()]
+
+
+def _below_heading(
+    path: Path, filled: list[tuple[int, list[str]]], blank: set[int]
+) -> list[tuple[int, list[str]]]:
+    """Drop a column's heading, and refuse what may be either a title or a word."""
+    if len(filled) < 2:
+        return filled
+    first, cells = filled[0]
+    if len(cells) == 1 and HEADING.fullmatch(cells[0]):
+        return filled[1:]
+    gaps = [number for number, _ in filled[:-1] if number + 1 in blank]
+    if len(filled) > 2 and len(gaps) == 1 and gaps[0] < first + 2 and gaps[0] < filled[-2][0]:
+        raise ModelError(
+            f"{path}, line {first}, may be a title or a word: '{cells[0]}'. "
+            "Start a title with #, or remove the blank line below a word."
+        )
+    return filled

@@ -1,0 +1,50 @@
+"""The `pixmill` command. Each command imports what it needs itself, so that all start quickly."""
+
+import sys
+from collections.abc import Callable
+
+import typer
+
+from pixmill.cli import brakes, images, local, reports, run, services
+from pixmill.cli.output import complain
+from pixmill.errors import PixmillError
+from pixmill_models.errors import ModelError
+
+app = typer.Typer(
+    help="Tags, a search vector and a caption for every image in a bucket.",
+    no_args_is_help=True,
+    add_completion=False,
+    pretty_exceptions_enable=False,
+)
+
+PANELS: dict[str, list[Callable[..., None]]] = {
+    "On this machine": [run.run, local.up, local.down, local.env],
+    "Taking images in": [
+        images.upload,
+        images.scan,
+        images.connect,
+        images.retry,
+        images.reprocess,
+    ],
+    "Reports": [reports.status, reports.show, reports.failures],
+    "Brakes": [brakes.pause, brakes.resume, brakes.cancel, brakes.limit],
+    "Services": [services.dispatcher, services.worker],
+}
+for panel, commands in PANELS.items():
+    for command in commands:
+        app.command(rich_help_panel=panel)(command)
+
+
+def main() -> None:
+    try:
+        app(prog_name="pixmill")
+    except (PixmillError, ModelError) as error:
+        complain(str(error))
+        sys.exit(1)
+    except Exception as error:
+        from redis import RedisError
+
+        if not isinstance(error, RedisError | OSError):
+            raise
+        complain(f"Lost Redis: {error}" if isinstance(error, RedisError) else str(error))
+        sys.exit(1)

@@ -1,0 +1,63 @@
+"""Which Pixmill a command talks to: the one that the settings name, or else the local stack."""
+
+import os
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from pixmill.errors import PixmillError
+
+if TYPE_CHECKING:
+    from pixmill.local.home import Home, Stack
+    from pixmill.mill import Mill
+
+Captions = Annotated[
+    bool | None,
+    typer.Option("--captions/--no-captions", help="Turn captions on or off. The choice is kept."),
+]
+Words = Annotated[
+    str | None,
+    typer.Option(
+        metavar="FILE",
+        help="Tag with these words, one a line, or with 'builtin'. The choice is kept.",
+    ),
+]
+
+
+def choose(*, captions: bool | None, words: str | None) -> None:
+    """Let options stand for the settings of the same names."""
+    if captions is not None:
+        os.environ["PIXMILL_CAPTIONS"] = str(captions)
+    if words is not None:
+        os.environ["PIXMILL_WORDS"] = words
+
+
+def local_home() -> "Home":
+    from pixmill.local.home import Home
+    from pixmill.settings import read_settings
+
+    return Home(read_settings().home)
+
+
+def running_stack() -> "Stack":
+    from pixmill.local.locks import is_held
+
+    home = local_home()
+    stack = home.read()
+    if not stack or not is_held(home.supervisor_lock):
+        raise PixmillError(
+            f"The local stack in {home.path} is not running. Start it with `pixmill up`, "
+            "or set PIXMILL_REDIS_URL to use another."
+        )
+    return stack
+
+
+def open_mill() -> "Mill":
+    from pixmill.mill import Mill
+    from pixmill.settings import read_settings
+
+    if not read_settings().redis_url:
+        running_stack().enter()
+    mill = Mill(read_settings())
+    mill.check()
+    return mill

@@ -1,0 +1,173 @@
+"""Commands that take images in, or have them worked on again."""
+
+import time
+from collections import Counter
+from collections.abc import Iterator
+from dataclasses import asdict
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, TypeVar
+
+import typer
+from rich.filesize import decimal
+
+from pixmill.cli.connection import open_mill
+from pixmill.cli.output import AsJson, complain, count, pace, progress, remark, report
+from pixmill.errors import PixmillError
+from pixmill.stages import Stage
+
+if TYPE_CHECKING:
+    from pixmill.files import Found
+    from pixmill.intake import Backfill, Scanned
+    from pixmill.upload import Upload
+
+Totals = TypeVar("Totals", "Backfill", "Scanned")
+Paths = Annotated[list[Path], typer.Argument(metavar="PATH...", help="Images, or folders of them.")]
+Keys = Annotated[list[str] | None, typer.Argument(metavar="[KEY]...", help="Images, by key.")]
+
+
+def find(paths: list[Path]) -> "Found":
+    from pixmill.files import find_images
+
+    found = find_images(paths)
+    for problem in found.problems:
+        complain(problem)
+    if found.others:
+        remark(f"Leaving out {count(found.others, 'file')}: not images.")
+    return found
+
+
+def tell_of(sent: "Upload") -> None:
+    if sent.error:
+        complain(sent.error)
+    elif sent.key != sent.file.key:
+        remark(f"Another image has the key {sent.file.key}, so {sent.file.path} is {sent.key}.")
+
+
+def upload(
+    paths: Paths,
+    overwrite: Annotated[
+        bool, typer.Option("--overwrite", help="Replace other bytes under the same key.")
+    ] = False,
+    as_json: AsJson = False,
+) -> None:
+    """Upload images. What is there already is passed over, so the same command resumes."""
+    from pixmill.upload import upload as send
+
+    found = find(paths)
+    mill = open_mill()
+    actions = Counter(uploaded=0, replaced=0, unchanged=0, failed=len(found.problems))
+    renamed = {}
+    with progress() as bars:
+        bar, started = (
+            bars.add_task("Uploading", total=len(found.images), note=""),
+            time.monotonic(),
+        )
+        for done, sent in enumerate(send(mill, found.images, overwrite=overwrite), start=1):
+            tell_of(sent)
+            actions[sent.action] += 1
+            if sent.key != sent.file.key:
+                renamed[str(sent.file.path)] = sent.key
+            note = pace(done / (time.monotonic() - started), len(found.images) - done)
+            bars.update(bar, completed=done, note=note)
+    summary = ", ".join(f"{number:,} {action}" for action, number in actions.items() if number)
+    details = {**actions, "skipped": found.others, "renamed": renamed}
+    report(details, f"s3://{mill.images.name}: {summary}.", as_json=as_json)
+    raise typer.Exit(1 if actions["failed"] else 0)
+
+
+def scan(
+    location: Annotated[
+        str, typer.Argument(metavar="[s3://BUCKET/PREFIX]", help="By default, the whole bucket.")
+    ] = "",
+    dry_run: Annotated[
+        bool, typer.Option("--dry-run", help="Only count the images and bytes it would read.")
+    ] = False,
+    as_json: AsJson = False,
+) -> None:
+    """Take in what the bucket already holds. Finished images are not worked on again."""
+    from pixmill import intake
+
+    mill = open_mill()
+    prefix = intake.key_or_prefix(mill, location)
+    if dry_run:
+        size = _last(intake.size_up(mill, prefix), intake.Backfill())
+        line = f"A scan would read {count(size.images, 'image')} ({decimal(size.bytes)})"
+        others = f", and the start of {count(size.others, 'other object')}" if size.others else ""
+        report(asdict(size), f"{line}{others}.", as_json=as_json)
+    else:
+        total = _last(intake.scan(mill, prefix), intake.Scanned())
+        line = f"Listed {count(total.objects, 'object')}: {total.admitted:,} new or changed."
+        report(asdict(total), line, as_json=as_json)
+
+
+def _last(running_totals: Iterator[Totals], total: Totals) -> Totals:
+    with progress() as bars:
+        bar, started = bars.add_task("Listing", total=None, note=""), time.monotonic()
+        for total in running_totals:
+            note = pace(total.objects / (time.monotonic() - started), 0)
+            bars.update(bar, completed=total.objects, note=note)
+    return total
+
+
+def connect(
+    arn: Annotated[
+        str | None,
+        typer.Argument(
+            help="MinIO's Redis target, or an SQS queue. By default, PIXMILL_SQS_URL's."
+        ),
+    ] = None,
+    as_json: AsJson = False,
+) -> None:
+    """Send the image bucket's events to Pixmill. Its other notification rules stay."""
+    from pixmill.inboxes import SqsInbox
+
+    mill = open_mill()
+    if not arn and mill.settings.sqs_url:
+        arn = SqsInbox(mill.settings.sqs_url).arn()
+    if not arn:
+        raise PixmillError("Give the ARN of MinIO's Redis target, or set PIXMILL_SQS_URL.")
+    mill.configure()
+    added = mill.images.send_events_to(arn)
+    line = f"s3://{mill.images.name} {'now' if added else 'already'} sends its events to {arn}."
+    report({"arn": arn, "added": added}, line, as_json=as_json)
+
+
+def retry(
+    keys: Keys = None,
+    prefix: Annotated[str, typer.Option(help="Only keys that start with this.")] = "",
+    code: Annotated[str | None, typer.Option(help="Only failures with this code.")] = None,
+    as_json: AsJson = False,
+) -> None:
+    """Try failed images again: all of them, or those that you choose."""
+    from pixmill import intake
+
+    mill = open_mill()
+    keys = [intake.key_or_prefix(mill, key) for key in keys or []]
+    number = intake.retry(mill, keys=keys, prefix=intake.key_or_prefix(mill, prefix), code=code)
+    report({"queued": number}, f"Retrying {count(number, 'image')}.", as_json=as_json)
+
+
+def reprocess(
+    keys: Keys = None,
+    prefix: Annotated[str | None, typer.Option(help="Every key that starts with this.")] = None,
+    stage: Annotated[
+        Stage | None, typer.Option(help="Only this stage. By itself, for every image.")
+    ] = None,
+    everything: Annotated[bool, typer.Option("--all", help="Every image.")] = False,
+    as_json: AsJson = False,
+) -> None:
+    """Run the models again. Records keep their results until the new ones are written."""
+    from pixmill import intake
+
+    if not keys and prefix is None:
+        if not (stage or everything):
+            raise PixmillError("Say what to redo: keys, --prefix, --stage or --all.")
+        prefix = ""
+    mill = open_mill()
+    number = intake.reprocess(
+        mill,
+        keys=[intake.key_or_prefix(mill, key) for key in keys or []],
+        prefix=prefix and intake.key_or_prefix(mill, prefix),
+        stage=stage,
+    )
+    report({"queued": number}, f"Redoing {count(number, 'image')}.", as_json=as_json)

@@ -1,0 +1,85 @@
+"""Commands for the local stack."""
+
+import shlex
+import sys
+from typing import Annotated
+
+import typer
+from rich.filesize import decimal
+
+from pixmill.cli.connection import Captions, Words, choose, local_home, running_stack
+from pixmill.cli.output import AsJson, remark, report
+from pixmill.errors import PixmillError
+
+
+def up(captions: Captions = None, words: Words = None, as_json: AsJson = False) -> None:
+    """Start MinIO, Redis, Prometheus, a dispatcher and a worker in the background."""
+    from pixmill.cli.startup import bring_up, wait_for_worker
+    from pixmill.local import stack
+
+    choose(captions=captions, words=words)
+    home = local_home()
+    was_up = stack.is_up(home)
+    mill, config = bring_up(home, temporary=False)
+    try:
+        wait_for_worker(home, mill, config.models.stages)
+    except BaseException:
+        if not was_up:
+            stack.down(home)
+        raise
+    variables = running_stack().variables()
+    storage, prometheus = variables["AWS_ENDPOINT_URL"], variables["PIXMILL_PROMETHEUS_URL"]
+    is_on = config.models.captions
+    report(
+        {"home": str(home.path), "storage": storage, "prometheus": prometheus, "captions": is_on},
+        f"Pixmill is {'already ' if was_up else ''}up, with its data and logs in {home.path}.",
+        f"  storage     {storage}, bucket '{mill.images.name}' (`pixmill env` has the keys)",
+        f"  prometheus  {prometheus}",
+        f"  captions    {'on' if is_on else 'off (`pixmill up --captions` turns them on)'}",
+        as_json=as_json,
+    )
+
+
+def down(
+    wipe: Annotated[
+        bool, typer.Option("--wipe", help="Also delete the stack's images and records.")
+    ] = False,
+    yes: Annotated[bool, typer.Option("--yes", "-y", help="Wipe without asking.")] = False,
+    as_json: AsJson = False,
+) -> None:
+    """Stop the local stack."""
+    from pixmill.local import stack
+    from pixmill_models.cache import cache_folder
+
+    home = local_home()
+    if not wipe or not home.contents():
+        stopped = stack.down(home)
+        line = "Pixmill is down." if stopped else "Pixmill was not running."
+        return report({"stopped": stopped, "freed_bytes": 0}, line, as_json=as_json)
+
+    size = home.size()
+    remark(f"This deletes the uploaded images, records and logs in {home.path}: {decimal(size)}.")
+    if not yes and not _agrees():
+        raise PixmillError("Nothing was deleted. Answer y, or add --yes.")
+    stopped = stack.down(home)
+    stack.wipe(home)
+    return report(
+        {"stopped": stopped, "freed_bytes": size},
+        f"Freed {decimal(size)}. Downloads stay in {cache_folder()} and in Hugging Face's cache.",
+        as_json=as_json,
+    )
+
+
+def _agrees() -> bool:
+    print("Delete them? [y/N] ", end="", file=sys.stderr, flush=True)
+    answer = sys.stdin.readline()
+    if not answer.endswith("\n") or not sys.stdin.isatty():
+        print(file=sys.stderr)
+    return answer.strip().lower() in ("y", "yes")
+
+
+def env(as_json: AsJson = False) -> None:
+    """Print the local stack's addresses and keys, for `eval "$(pixmill env)"`."""
+    variables = running_stack().variables()
+    lines = [f"export {name}={shlex.quote(value)}" for name, value in variables.items()]
+    report(variables, *lines, as_json=as_json)

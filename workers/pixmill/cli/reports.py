@@ -1,0 +1,141 @@
+"""Commands that say how things stand."""
+
+import time
+from collections import defaultdict
+from collections.abc import Iterator
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from pixmill.cli.connection import open_mill
+from pixmill.cli.output import AsJson, count, pace, progress, remark, report
+from pixmill.errors import PixmillError
+
+if TYPE_CHECKING:
+    from pixmill.mill import Mill
+    from pixmill.records import Record
+    from pixmill.status import Status
+
+Prefix = Annotated[str, typer.Option(help="Only keys that start with this.")]
+EXAMPLES = 5
+
+
+def status(
+    wait: Annotated[bool, typer.Option("--wait", help="Wait until nothing is pending.")] = False,
+    prefix: Prefix = "",
+    as_json: AsJson = False,
+) -> None:
+    """Count the images that are pending, done, failed and skipped."""
+    from pixmill.intake import key_or_prefix
+    from pixmill.status import read_status
+
+    mill = open_mill()
+    prefix = key_or_prefix(mill, prefix)
+    now = _wait(mill, prefix) if wait else read_status(mill, prefix)
+    report(now.model_dump(mode="json"), *_status_lines(now), as_json=as_json)
+
+
+def _wait(mill: "Mill", prefix: str) -> "Status":
+    from pixmill.status import read_status
+
+    told: set[str] = set()
+    with progress() as bars:
+        bar, started = bars.add_task("Working", total=None, note=""), time.monotonic()
+        while not (now := read_status(mill, prefix)).is_idle:
+            finished = now.done + now.failed + now.skipped
+            note = pace(now.rate, now.pending)
+            bars.update(bar, completed=finished, total=finished + now.pending, note=note)
+            if time.monotonic() - started > 5:
+                for obstacle in set(_obstacles(now)) - told:
+                    told.add(obstacle)
+                    remark(obstacle)
+            time.sleep(0.25)
+    return now
+
+
+def _status_lines(now: "Status") -> Iterator[str]:
+    yield ", ".join(
+        f"{getattr(now, name):,} {name}" for name in ("pending", "done", "failed", "skipped")
+    )
+    coming = 0
+    for name, stage in now.stages.items():
+        coming += stage.waiting + stage.running
+        parts = [f"{stage.waiting:,} waiting", f"{stage.running:,} running"]
+        parts += [count(stage.processes, "process"), pace(stage.rate, coming)]
+        yield f"  {name:8} {', '.join(filter(None, parts))}"
+    yield from _obstacles(now)
+    if now.rate_limit:
+        yield f"Limited to {now.rate_limit:g} images a second. `pixmill limit off` lifts that."
+    if now.failed:
+        yield "`pixmill failures` says what failed, and why."
+    if now.unscanned:
+        yield f"Waiting for a `pixmill scan`: {count(now.unscanned, 'older or cancelled object')}."
+
+
+def _obstacles(now: "Status") -> Iterator[str]:
+    yield from now.worker_errors
+    if now.paused:
+        yield "Paused. `pixmill resume` goes on."
+    if now.catching_up:
+        yield "The dispatcher has events or a listing to get through, so more may be pending."
+    for name, stage in now.stages.items():
+        if stage.waiting and not stage.processes:
+            yield f"No worker is ready for the {name} queue."
+
+
+def show(
+    key: Annotated[str, typer.Argument(help="The image's key.")], as_json: AsJson = False
+) -> None:
+    """Print one image's record."""
+    from pixmill.intake import key_or_prefix
+
+    mill = open_mill()
+    key = key_or_prefix(mill, key)
+    record = mill.records.read(key).record
+    if record is None:
+        (entry,) = mill.ledger.entries([key])
+        why = f"it is {entry.state}" if entry else "no such image has been taken in"
+        raise PixmillError(f"There is no record for '{key}': {why}.")
+    report(record.as_json(), *_record_lines(record), as_json=as_json)
+
+
+def _record_lines(record: "Record") -> Iterator[str]:
+    yield f"s3://{record.source.bucket}/{record.source.key}"
+    if image := record.image:
+        taken = f", taken {image.taken_at}" if image.taken_at else ""
+        yield f"  image    {image.format}, {image.width} x {image.height}{taken}"
+    if record.tags:
+        yield "  tags     " + ", ".join(f"{tag.label} {tag.score:.2f}" for tag in record.tags.items)
+    if record.caption:
+        yield f"  caption  {record.caption.text}"
+    for embedding in record.embeddings or []:
+        yield f"  vector   {embedding.model}"
+    if error := record.error:
+        yield f"  failed   in {error.stage}, {error.code}: {error.message}"
+
+
+def failures(
+    prefix: Prefix = "",
+    code: Annotated[str | None, typer.Option(help="List every image with this code.")] = None,
+    as_json: AsJson = False,
+) -> None:
+    """Say what failed and why, grouped by cause."""
+    from pixmill.intake import key_or_prefix
+
+    mill = open_mill()
+    causes: defaultdict[str, list[dict[str, str]]] = defaultdict(list)
+    for key, failure in sorted(mill.ledger.failures(key_or_prefix(mill, prefix)).items()):
+        if code in (None, failure.code):
+            causes[failure.code].append(
+                {"key": key, "stage": failure.stage, "message": failure.message}
+            )
+
+    groups, lines = [], []
+    for cause, images in sorted(causes.items(), key=lambda item: -len(item[1])):
+        groups.append({"code": cause, "count": len(images), "images": images})
+        shown = images if code else images[:EXAMPLES]
+        lines.append(f"{cause}: {count(len(images), 'image')}")
+        lines += [f"  {image['key']}: {image['message']}" for image in shown]
+        if len(shown) < len(images):
+            lines.append(f"  and {len(images) - len(shown):,} more: add --code {cause}")
+    report(groups, *(lines or ["Nothing has failed."]), as_json=as_json)

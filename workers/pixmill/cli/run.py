@@ -1,0 +1,78 @@
+"""`pixmill run`: the main job in one go, on the local stack."""
+
+import os
+import signal
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from pixmill.cli.connection import Words, choose, local_home
+from pixmill.cli.images import Paths, find
+from pixmill.cli.output import AsJson, remark
+from pixmill.errors import PixmillError
+from pixmill_models.formats import named_like_image
+
+
+def run(
+    paths: Paths,
+    out: Annotated[
+        Path | None, typer.Option(metavar="FILE.jsonl", help="Write one record a line here.")
+    ] = None,
+    captions: Annotated[
+        bool | None,
+        typer.Option(
+            "--captions/--no-captions",
+            help="Turn captions on for the stack, or leave them out of this run.",
+        ),
+    ] = None,
+    words: Words = None,
+    as_json: AsJson = False,
+) -> None:
+    """Tag and caption local images: start the stack, upload, wait, print, and stop it again."""
+    from pixmill.cli.following import follow, present
+    from pixmill.cli.startup import bring_up, wait_for_worker
+    from pixmill.local import stack
+    from pixmill.local.locks import holding
+    from pixmill.stages import Stage
+
+    choose(captions=captions or None, words=words)
+    home = local_home()
+    if out:
+        _require_writable(out)
+    found = find(paths)
+    home.create()
+    # SIGTERM ends the run as Ctrl-C does.
+    signal.signal(signal.SIGTERM, signal.default_int_handler)
+    try:
+        with holding(home.runs_lock, shared=True):
+            was_up = stack.is_up(home)
+            mill, config = bring_up(home, temporary=True, captions=captions is not False)
+            stages = [Stage.ANALYZE] if captions is False else config.models.stages
+            if config.intake.paused:
+                raise PixmillError(
+                    "The stack is paused. `pixmill up`, then `pixmill resume`, goes on."
+                )
+            if captions is None and not config.models.captions:
+                remark("Captions are off for this stack. --captions turns them on.")
+            if not was_up:
+                mill.ledger.demote_waiting()
+            wait_for_worker(home, mill, [Stage.ANALYZE])
+            keys, unsent = follow(mill, found.images, stages, quietly=as_json)
+            failed = present(mill, keys, stages, out=out, as_json=as_json)
+    except KeyboardInterrupt:
+        remark("Stopping. What is done is kept, and the same command resumes.")
+        raise typer.Exit(130) from None
+    finally:
+        stack.down(home, only_if_unused=True)
+    raise typer.Exit(1 if failed or unsent or found.problems else 0)
+
+
+def _require_writable(out: Path) -> None:
+    if out.is_dir():
+        raise PixmillError(f"--out needs a file, and '{out}' is a folder.")
+    if not os.access(out if out.exists() else out.parent, os.W_OK):
+        raise PixmillError(f"Cannot write '{out}': it or its folder is missing or read-only.")
+    if named_like_image(out.name):
+        # `--out *.jpg` would write over the first photo.
+        raise PixmillError(f"--out writes JSON Lines, and '{out}' is named like an image.")

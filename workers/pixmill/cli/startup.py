@@ -1,0 +1,86 @@
+"""Getting a machine ready: what `up` and `run` download and build, told as it happens."""
+
+import sys
+import time
+from collections.abc import Sequence
+
+from rich.filesize import decimal
+
+from pixmill.cli.output import count, pace, progress, remark
+from pixmill.config import Config, Models, chosen, chosen_models, default_models
+from pixmill.local import stack
+from pixmill.local.home import Home
+from pixmill.local.programs import missing_programs, program
+from pixmill.mill import Mill
+from pixmill.settings import Settings, read_settings
+from pixmill.stages import Stage
+from pixmill.worker.layout import resolve_device
+from pixmill_models.cache import cache_folder
+from pixmill_models.checkpoints import DOWNLOAD_BYTES
+from pixmill_models.devices import Device
+
+
+def bring_up(home: Home, *, temporary: bool, captions: bool = True) -> tuple[Mill, Config]:
+    """Start the stack with the models that the settings choose. A worker may still be loading."""
+    settings = read_settings()
+    # A bad setting is refused before anything is downloaded or started.
+    device = resolve_device(settings)
+    chosen_models(default_models(), settings)
+    _install_servers()
+    with stack.starting(home, temporary=temporary, captions=captions) as mill:
+        models = chosen(mill.configs.read() or mill.first_config(), settings).models
+        _prepare(models, models.stages if captions else [Stage.ANALYZE], settings, device)
+        config = mill.configure(lambda stored: chosen(stored, settings))
+    return mill, config
+
+
+def wait_for_worker(home: Home, mill: Mill, stages: Sequence[Stage]) -> None:
+    with progress() as bars:
+        bars.add_task("Loading the models", total=None, note="")
+        stack.wait_until_ready(home, mill, stages)
+
+
+def _install_servers() -> None:
+    if missing := missing_programs():
+        size = decimal(sum(missing.values()), precision=0)
+        remark(f"Downloading {', '.join(missing)} (about {size}) to {cache_folder()}.")
+        for name in missing:
+            program(name)
+
+
+def _prepare(models: Models, stages: Sequence[Stage], settings: Settings, device: Device) -> None:
+    from pixmill_models.siglip.int8 import int8_file, int8_path, weight_bits
+    from pixmill_models.tagger import WordTagger
+
+    checkpoints = [models.backbone, *([models.captioner] if Stage.CAPTION in stages else [])]
+    missing = [checkpoint for checkpoint in checkpoints if not checkpoint.is_downloaded()]
+    for checkpoint in missing:
+        size = DOWNLOAD_BYTES.get(checkpoint)
+        remark(
+            f"Downloading {checkpoint.source} ({decimal(size) if size else 'size unknown'}), once."
+        )
+    for checkpoint in missing:
+        checkpoint.folder(show_progress=sys.stderr.isatty())
+
+    if device == "cpu" and settings.precision == "auto":
+        if not int8_path(models.backbone, weight_bits()).exists():
+            remark("Building the int8 network for this CPU, once.")
+        int8_file(models.backbone, weight_bits())
+
+    with progress() as bars:
+        bar = bars.add_task("Words", note="", visible=False)
+        started = time.monotonic()
+
+        def advance(done: int, total: int) -> None:
+            if not done:
+                remark(f"Encoding {count(total, 'word')}, once.")
+            note = pace(done / (time.monotonic() - started), total - done)
+            bars.update(bar, completed=done, total=total, note=note, visible=True)
+
+        WordTagger(
+            models.words,
+            backbone=models.backbone,
+            prompt=models.word_prompt,
+            device=device,
+            progress=advance,
+        )

@@ -1,0 +1,158 @@
+"""What people have decided for the whole fleet: the models, and which images to work on.
+
+It is kept in the results bucket, so that it outlives Redis and no upgrade changes it. The ledger
+holds a copy for the workers.
+"""
+
+import hashlib
+import time
+from collections.abc import Callable
+from contextlib import suppress
+from pathlib import Path
+from typing import Any
+
+from pydantic import Field, ValidationError
+
+from pixmill.errors import PixmillError, Unavailable
+from pixmill.records import Part, Versioned
+from pixmill.settings import Settings
+from pixmill.stages import Stage
+from pixmill.storage import Bucket, Conflict, Missing
+from pixmill_models import prompts
+from pixmill_models.checkpoints import BACKBONES, CAPTIONERS, SIGLIP2, SMOLVLM, Checkpoint, pin
+from pixmill_models.words import builtin_words, read_words
+
+FORMAT = 1
+BUILTIN = "builtin"
+
+
+class Models(Part):
+    backbone: Checkpoint
+    words: list[str]
+    # The sentence that each word is put in for the text tower.
+    word_prompt: str
+    captioner: Checkpoint
+    caption_prompt: str
+    captions: bool
+
+    @property
+    def plan(self) -> str:
+        """A digest of the choice. The ledger finds stale images by it."""
+        return hashlib.sha256(self.model_dump_json().encode()).hexdigest()[:8]
+
+    @property
+    def stages(self) -> list[Stage]:
+        return list(Stage) if self.captions else [Stage.ANALYZE]
+
+
+class Intake(Part):
+    # Images written from this moment on are worked on unasked: the moment of connecting, or of
+    # the last cancel. Seconds since the epoch, by the storage's clock.
+    since: float
+    # Prefixes whose older images a `scan` has taken in.
+    scanned: list[str] = Field(default_factory=list)
+    # Keys outside `include`, or inside `exclude`, are never touched.
+    include: list[str] = Field(default_factory=list)
+    exclude: list[str] = Field(default_factory=list)
+    paused: bool = False
+    # Images a second, for each stage.
+    rate: float | None = None
+
+    def covers(self, key: str) -> bool:
+        included = not self.include or key.startswith(tuple(self.include))
+        return included and not key.startswith(tuple(self.exclude))
+
+    def wants(self, key: str, modified: float) -> bool:
+        """Whether a covered image is to be worked on, or waits for a `scan`."""
+        return modified >= self.since or key.startswith(tuple(self.scanned))
+
+    def prefixes_under(self, prefix: str) -> list[str]:
+        """The fewest prefixes to list to see every included key that starts with `prefix`."""
+        roots = outermost(self.include or [""])
+        if prefix.startswith(tuple(roots)):
+            return [prefix]
+        return [root for root in roots if root.startswith(prefix)]
+
+
+class Config(Part):
+    format: int = FORMAT
+    # Grows with every change, so that an old copy never replaces a newer one.
+    revision: int = 0
+    models: Models
+    intake: Intake
+
+    def with_intake(self, **changes: Any) -> "Config":
+        return self.model_copy(update={"intake": self.intake.model_copy(update=changes)})
+
+
+def outermost(prefixes: list[str]) -> list[str]:
+    """Without those that lie inside another."""
+    unique = sorted(set(prefixes))
+    return [one for one in unique if not any(one != p and one.startswith(p) for p in unique)]
+
+
+def default_models() -> Models:
+    return Models(
+        backbone=SIGLIP2,
+        words=builtin_words(),
+        word_prompt=prompts.WORD,
+        captioner=SMOLVLM,
+        caption_prompt=prompts.CAPTION,
+        captions=True,
+    )
+
+
+def chosen_models(stored: Models, settings: Settings) -> Models:
+    """`stored`, with each model that `settings` names in its place."""
+    changes: dict[str, Any] = {}
+    if settings.backbone:
+        changes["backbone"] = pin(settings.backbone, BACKBONES, in_use=stored.backbone)
+    if settings.captioner:
+        changes["captioner"] = pin(settings.captioner, CAPTIONERS, in_use=stored.captioner)
+    if settings.words:
+        is_builtin = settings.words == BUILTIN
+        changes["words"] = builtin_words() if is_builtin else read_words(Path(settings.words))
+    if settings.captions is not None:
+        changes["captions"] = settings.captions
+    return stored.model_copy(update=changes)
+
+
+def chosen(stored: Config, settings: Settings) -> Config:
+    """`stored`, with every choice that `settings` makes. What they leave unset stays."""
+    prefixes = settings.model_dump(include={"include", "exclude"}, exclude_none=True)
+    models = chosen_models(stored.models, settings)
+    return stored.model_copy(update={"models": models}).with_intake(**prefixes)
+
+
+class ConfigStore:
+    def __init__(self, images: Bucket, results: Bucket) -> None:
+        self._results = results
+        self._name = f"config/{images.name}.json"
+
+    def read(self) -> Config | None:
+        return self._read()[0]
+
+    def change(self, edit: Callable[[Config], Config], *, first: Callable[[], Config]) -> Config:
+        """Store `edit` of the config, or of `first()` if there is none. No other change is lost."""
+        while True:
+            stored, etag = self._read()
+            edited = edit(stored or first())
+            if edited == stored:
+                return edited
+            revision = max(edited.revision + 1, time.time_ns() // 10**6)
+            edited = edited.model_copy(update={"revision": revision})
+            with suppress(Conflict):
+                self._results.write(self._name, edited.model_dump_json().encode(), replacing=etag)
+                return edited
+
+    def _read(self) -> tuple[Config | None, str | None]:
+        where = f"s3://{self._results.name}/{self._name}"
+        try:
+            version, body = self._results.read(self._name)
+            if Versioned.model_validate_json(body).format > FORMAT:
+                raise Unavailable(f"{where} was written by a newer Pixmill. Upgrade this one.")
+            return Config.model_validate_json(body), version.etag
+        except Missing:
+            return None, None
+        except ValidationError as error:
+            raise PixmillError(f"{where} is damaged: {error.errors()[0]['msg']}.") from error

@@ -1,0 +1,128 @@
+"""The dispatcher: admits images to the ledger, and calls workers when a batch is ready.
+
+It keeps nothing of its own, so it can be killed at any moment, and several can run at once.
+"""
+
+import logging
+import math
+import time
+from functools import partial
+from typing import Any
+
+from kombu.exceptions import OperationalError
+
+from pixmill.config import chosen
+from pixmill.errors import Unavailable
+from pixmill.events import Event, MalformedEvent, parse_events
+from pixmill.inboxes import Inbox, RedisInbox, SqsInbox
+from pixmill.ledger import OutdatedConfig
+from pixmill.ledger.entries import Lane
+from pixmill.listing import list_if_due
+from pixmill.loops import repeat, stop_signal
+from pixmill.metrics.fleet import serve_fleet_metrics
+from pixmill.mill import Mill
+from pixmill.queues import TASK, celery_app, queue_name
+from pixmill.roster import ready
+from pixmill.stages import Stage
+
+log = logging.getLogger(__name__)
+
+TICK_SECONDS = 0.1
+# One receiver gets ten messages a round trip.
+SQS_RECEIVERS = 4
+
+
+def run_dispatcher(mill: Mill) -> None:
+    stop = stop_signal()
+    address = serve_fleet_metrics(mill)
+    inboxes: list[Inbox] = [RedisInbox(mill.redis, mill.settings.events_key)]
+    if mill.settings.sqs_url:
+        sqs = SqsInbox(mill.settings.sqs_url)
+        log.info("Reading events from %s.", sqs.arn())
+        inboxes += [sqs] * SQS_RECEIVERS
+    mill.configure(lambda stored: chosen(stored, mill.settings))
+
+    dispatcher = Dispatcher(mill)
+    repeat("Reading the config", mill.configure, every=2)
+    repeat("Recovering", dispatcher.recover, every=0.5)
+    repeat("Listing", partial(list_if_due, mill), every=0.25)
+    repeat("Calling workers", dispatcher.call_workers, every=TICK_SECONDS)
+    for inbox in inboxes:
+        repeat("Reading events", partial(dispatcher.admit_events, inbox), every=TICK_SECONDS)
+    log.info("Dispatching s3://%s. Metrics are at http://%s/metrics.", mill.images.name, address)
+    stop.wait()
+
+
+class Dispatcher:
+    def __init__(self, mill: Mill) -> None:
+        self._mill = mill
+        self._ledger = mill.ledger
+        self._redis: Any = mill.redis
+        self._celery = celery_app(mill)
+        # When this dispatcher last had a word with Redis, and since when without a break.
+        self._last_contact = -math.inf
+        self._in_contact_since = -math.inf
+        self._redis_run: str | None = None
+
+    def admit_events(self, inbox: Inbox) -> bool:
+        """Returns whether there may be more."""
+        try:
+            with inbox.receive() as messages:
+                if messages:
+                    self._admit([event for message in messages for event in _parse(message)])
+        except OutdatedConfig:
+            return False
+        return bool(messages)
+
+    def _admit(self, events: list[Event]) -> None:
+        config = self._ledger.config()
+        if config is None:
+            raise OutdatedConfig
+        intake, bucket = config.intake, self._mill.images.name
+        for other in {event.bucket for event in events} - {bucket}:
+            log.warning("Passing over events of another bucket, %r.", other)
+        sightings = [event.sighting for event in events if event.bucket == bucket]
+        wanted = [
+            one
+            for one in sightings
+            if intake.covers(one.key) and intake.wants(one.key, one.time or math.inf)
+        ]
+        self._ledger.admit(wanted, config, Lane.LIVE)
+
+    def call_workers(self) -> None:
+        """Keep one message in the queue for each process that a ready batch could occupy."""
+        settings = self._mill.settings
+        for stage in Stage:
+            waiting, oldest = self._ledger.backlog(stage)
+            if waiting and (waiting >= settings.batch_size or oldest >= settings.batch_wait):
+                slots = len(ready(self._mill.roster.alive(), stage, self._ledger.plan()))
+                queue = queue_name(self._mill, stage)
+                for _ in range(min(waiting, slots) - self._redis.llen(queue)):
+                    self._send(queue, slots)
+
+    def _send(self, queue: str, slots: int) -> None:
+        try:
+            self._celery.send_task(TASK, kwargs={"slots": slots}, queue=queue)
+        except OperationalError as error:
+            raise Unavailable(f"Cannot reach Redis: {error}") from error
+
+    def recover(self) -> None:
+        """Take back the images of dead workers, and make up for an absence of Redis."""
+        lease = self._mill.settings.lease_seconds
+        run = self._redis.info("server").get("run_id")
+        now = time.monotonic()
+        if run != self._redis_run or now - self._last_contact > 3:
+            # Events were lost if Redis was away, and no worker could renew its lease.
+            self._ledger.call_for_listing()
+            self._redis_run, self._in_contact_since = run, now
+        self._last_contact = now
+        for batch in self._ledger.recover(lapsed=now - self._in_contact_since > lease / 2):
+            log.warning("The lease of batch %s lapsed. Its images will be tried one by one.", batch)
+
+
+def _parse(message: bytes) -> list[Event]:
+    try:
+        return parse_events(message)
+    except MalformedEvent as error:
+        log.warning("Passing over a malformed event (%.100r): %.200r", str(error), message)
+        return []

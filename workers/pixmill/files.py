@@ -1,0 +1,81 @@
+"""Finding the images under local paths, and the keys they ask for."""
+
+import os
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from pixmill.errors import PixmillError
+from pixmill_models.formats import HEAD_BYTES, BadImage, named_like_image, screen
+
+
+@dataclass(frozen=True, kw_only=True)
+class LocalFile:
+    path: Path
+    # The folder's name plus the path inside it; for a file given by itself, its name.
+    key: str
+
+
+@dataclass(kw_only=True)
+class Found:
+    images: list[LocalFile] = field(default_factory=list)
+    # How many files are not images.
+    others: int = 0
+    # One line for each file or folder that cannot be read.
+    problems: list[str] = field(default_factory=list)
+
+
+def find_images(paths: Sequence[Path]) -> Found:
+    for path in paths:
+        if not path.exists():
+            raise PixmillError(f"There is no file or folder '{path}'.")
+    found = Found()
+    for path in dict.fromkeys(Path(os.path.abspath(path)) for path in paths):  # noqa: PTH100
+        for file in _walk(path, (), found.problems):
+            try:
+                is_image = _is_image(file)
+            except OSError as error:
+                found.problems.append(f"Cannot read {file}: {error.strerror}.")
+                continue
+            if is_image:
+                found.images.append(LocalFile(path=file, key=_key(file.relative_to(path.parent))))
+            else:
+                found.others += 1
+    if not found.images:
+        where = ", ".join(f"'{path}'" for path in paths)
+        raise PixmillError(
+            found.problems[0] if found.problems else f"There are no images in {where}."
+        )
+    return found
+
+
+def _walk(path: Path, above: tuple[Path, ...], problems: list[str]) -> Iterator[Path]:
+    """Links are followed, except one that leads back to a folder above it."""
+    try:
+        if not path.is_dir():
+            yield path
+        elif (real := path.resolve()) not in above:
+            for child in sorted(path.iterdir()):
+                yield from _walk(child, (*above, real), problems)
+    except OSError as error:
+        problems.append(f"Cannot read {path}: {error.strerror}.")
+
+
+def _is_image(path: Path) -> bool:
+    """Bad images count: their records will say what is wrong with them."""
+    if path.exists() and not path.is_file():
+        return False
+    if named_like_image(path.name):
+        return True
+    if not path.exists():
+        return False
+    with path.open("rb") as file:
+        try:
+            return screen(path.name, file.read(HEAD_BYTES))
+        except BadImage:
+            return True
+
+
+def _key(relative: Path) -> str:
+    # A key is UTF-8, which a file's name need not be.
+    return os.fsencode(relative.as_posix()).decode(errors="replace")

@@ -1,0 +1,84 @@
+"""Where bucket events wait for the dispatcher. A message is removed only once it is admitted."""
+
+import re
+from collections.abc import Iterator
+from contextlib import AbstractContextManager, contextmanager
+from typing import Any, Protocol
+from urllib.parse import urlsplit
+
+import boto3
+from botocore.config import Config
+from botocore.exceptions import BotoCoreError, ClientError
+from redis import Redis
+from redis.client import NEVER_DECODE
+
+from pixmill.errors import Unavailable
+
+
+class Inbox(Protocol):
+    def receive(self) -> AbstractContextManager[list[bytes]]:
+        """Some messages, or none. They come again unless the block ends without an error."""
+        ...
+
+
+class RedisInbox:
+    """The list that MinIO pushes to."""
+
+    def __init__(self, redis: Redis, key: str) -> None:
+        self._redis: Any = redis
+        self._key = key
+
+    @contextmanager
+    def receive(self) -> Iterator[list[bytes]]:
+        # As bytes, so that a message which is not UTF-8 can be removed like any other.
+        messages = self._redis.execute_command("LRANGE", self._key, 0, 499, **{NEVER_DECODE: True})
+        yield messages
+        # By value, not position: a second dispatcher may have removed the same ones.
+        with self._redis.pipeline(transaction=False) as pipeline:
+            for message in messages:
+                pipeline.lrem(self._key, 1, message)
+            pipeline.execute()
+
+
+class SqsInbox:
+    def __init__(self, url: str) -> None:
+        self._url = url
+        parts = urlsplit(url)
+        region = re.fullmatch(r"sqs\.([a-z0-9-]+)\.amazonaws\..*", parts.netloc)
+        with self._translating():
+            self._sqs = boto3.Session().client(
+                "sqs",
+                endpoint_url=f"{parts.scheme}://{parts.netloc}",
+                region_name=region[1] if region else None,
+                config=Config(
+                    connect_timeout=3, read_timeout=20, retries={"total_max_attempts": 2}
+                ),
+            )
+
+    def arn(self) -> str:
+        with self._translating():
+            reply = self._sqs.get_queue_attributes(QueueUrl=self._url, AttributeNames=["QueueArn"])
+        return reply["Attributes"]["QueueArn"]
+
+    @contextmanager
+    def receive(self) -> Iterator[list[bytes]]:
+        with self._translating():
+            reply = self._sqs.receive_message(
+                QueueUrl=self._url, MaxNumberOfMessages=10, WaitTimeSeconds=10
+            )
+        messages = reply.get("Messages", [])
+        yield [message["Body"].encode() for message in messages]
+        if messages:
+            receipts: Any = [
+                {"Id": str(index), "ReceiptHandle": message["ReceiptHandle"]}
+                for index, message in enumerate(messages)
+            ]
+            with self._translating():
+                self._sqs.delete_message_batch(QueueUrl=self._url, Entries=receipts)
+
+    @contextmanager
+    def _translating(self) -> Iterator[None]:
+        try:
+            yield
+        except (BotoCoreError, ClientError, ValueError) as error:
+            raise Unavailable(f"Cannot use the queue in PIXMILL_SQS_URL: {error}") from error

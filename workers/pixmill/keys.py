@@ -1,0 +1,42 @@
+"""Where an image's record is kept in the results bucket."""
+
+import hashlib
+import re
+
+MAX_KEY_BYTES = 1024
+MAX_SEGMENT_BYTES = 255
+SUFFIX = ".json"
+
+
+def mirrored_prefix(bucket: str) -> str:
+    return f"records/{bucket}/"
+
+
+def hashed_prefix(bucket: str) -> str:
+    # No bucket's name starts with an underscore.
+    return f"records/_hashed/{bucket}/"
+
+
+def record_key(bucket: str, key: str) -> str:
+    mirrored = f"{mirrored_prefix(bucket)}{key}{SUFFIX}"
+    if _is_safe(key, mirrored):
+        return mirrored
+    return f"{hashed_prefix(bucket)}{hashlib.sha256(key.encode()).hexdigest()}{SUFFIX}"
+
+
+def image_key(bucket: str, name: str) -> str | None:
+    """The image that the record `name` mirrors. None for a hashed name, or for any other object."""
+    key = name.removeprefix(mirrored_prefix(bucket)).removesuffix(SUFFIX)
+    return key if key and record_key(bucket, key) == name else None
+
+
+def _is_safe(key: str, mirrored: str) -> bool:
+    """Whether S3 servers, MinIO being the strictest, store and list `mirrored` as it is."""
+    return (
+        len(mirrored.encode()) <= MAX_KEY_BYTES
+        and all(len(segment.encode()) <= MAX_SEGMENT_BYTES for segment in mirrored.split("/"))
+        and all(segment.strip() not in ("", ".", "..") for segment in re.split(r"[/\\]", key))
+        and not re.search(r"[\x00-\x1f\x7f]", key)
+        # MinIO leaves `a.json/b` out of listings once the record `a.json` exists.
+        and f"{SUFFIX}/" not in key
+    )

@@ -1,0 +1,115 @@
+"""What the ledger says of one image."""
+
+import zlib
+from dataclasses import dataclass
+from enum import StrEnum
+
+from pixmill.stages import Stage
+
+UNKNOWN = "-"
+
+
+class State(StrEnum):
+    WAITING = "waiting"
+    HELD = "held"
+    DONE = "done"
+    FAILED = "failed"
+    # Not an image.
+    SKIPPED = "skipped"
+    # Unfinished, and waiting for a `scan`.
+    CANCELLED = "cancelled"
+    # Deleted from the image bucket. An entry in this state is removed.
+    GONE = "gone"
+
+
+class Lane(StrEnum):
+    """In the order of service."""
+
+    # Was in a batch whose worker died, so it is tried alone.
+    SUSPECT = "suspect"
+    LIVE = "live"
+    BACKFILL = "backfill"
+
+
+class Mode(StrEnum):
+    # Do what the record lacks.
+    WORK = "work"
+    # Compare the record with the image, but run no model.
+    LOOK = "look"
+    # Like WORK, and try again what failed.
+    RETRY = "retry"
+    REDO = "redo"
+    REDO_ANALYZE = "redo-analyze"
+    REDO_CAPTION = "redo-caption"
+
+    def redoes(self, stage: Stage) -> bool:
+        return self in (Mode.REDO, f"redo-{stage}")
+
+    def retries(self, stage: Stage) -> bool:
+        return self is Mode.RETRY or self.redoes(stage)
+
+
+class Outcome(StrEnum):
+    """How a stage's work on an image ended, as Prometheus counts it."""
+
+    DONE = "done"
+    FAILED = "failed"
+    SKIPPED = "skipped"
+    DELETED = "deleted"
+    # There was nothing to do, so no model ran.
+    UNCHANGED = "unchanged"
+
+
+@dataclass(frozen=True, kw_only=True)
+class Entry:
+    key: str
+    state: State
+    stage: Stage
+    lane: Lane
+    mode: Mode
+    # How often it was decoded alone and its process did not live to tell.
+    tries: int
+    # The digest of the models that it was worked on under.
+    plan: str
+    # When it arrived or, once it is no longer pending, when it ended. Redis's clock, in seconds.
+    time: float
+    # The mark of its record as the last worker left it, or UNKNOWN.
+    record: str
+    # The version last heard of. Only the image bucket knows the current one.
+    etag: str
+
+    @classmethod
+    def parse(cls, key: str, text: str) -> "Entry":
+        state, stage, lane, mode, tries, _, plan, time, record, etag = text.split(" ", 9)
+        return cls(
+            key=key,
+            state=State(state),
+            stage=Stage(stage),
+            lane=Lane(lane),
+            mode=Mode(mode),
+            tries=int(tries),
+            plan=plan,
+            time=float(time) / 1000,
+            record=record,
+            etag=etag,
+        )
+
+    @property
+    def is_pending(self) -> bool:
+        return self.state in (State.WAITING, State.HELD)
+
+
+@dataclass(frozen=True, kw_only=True)
+class Sighting:
+    """News of an image, from an event or a listing."""
+
+    key: str
+    # None if it may have been deleted.
+    etag: str | None
+    # When it was written, in seconds since the epoch. None means now.
+    time: float | None = None
+
+
+def record_mark(etag: str | None) -> str:
+    """Enough of a record's ETag for a listing to tell that the record has changed."""
+    return f"{zlib.crc32(etag.encode()):08x}" if etag else UNKNOWN

@@ -1,0 +1,344 @@
+-- The ledger: which version of which image still needs what, who holds it until when, and how
+-- often it was tried. Every change is one call of this script, so it happens whole or not at all.
+--
+-- KEYS[1] is the namespace, ARGV[1] the operation, and the rest its arguments. In the namespace:
+--
+--   images                 hash   image key -> entry (FIELDS, joined by spaces)
+--   waiting:<stage>:<lane> zset   image key, by when it arrived. A claim takes the lanes in order
+--   later                  zset   waiting image keys that storage refused, by when to try again
+--   leases                 zset   batch id, by when its lease ends
+--   batch:<id>             set    the image keys that the batch still holds
+--   counts                 hash   <state>:<stage> -> how many entries
+--   outcomes               hash   <stage>:<outcome> -> how many so far, for Prometheus
+--   failures               hash   image key -> the failure as JSON, for failed entries
+--   control                hash   a copy of the stored config: revision, config, plan, since,
+--                                 paused, rate. Also allowance:<stage> (the rate limit's clock),
+--                                 and what the last whole listing found: listed, unscanned
+--   listing                string the token of the listing under way or just done. Absent: one is due
+--
+-- Times are milliseconds by Redis's clock.
+
+local ns = KEYS[1]
+local FIELDS = {'state', 'stage', 'lane', 'mode', 'tries', 'again', 'plan', 'time', 'record', 'etag'}
+local LANES = {'suspect', 'live', 'backfill'}
+local UNKNOWN = '-'
+
+local clock = redis.call('TIME')
+local now = clock[1] * 1000 + math.floor(clock[2] / 1000)
+local plan, since, paused, rate =
+  unpack(redis.call('HMGET', ns .. 'control', 'plan', 'since', 'paused', 'rate'))
+
+local function waiting(stage, lane) return ns .. 'waiting:' .. stage .. ':' .. lane end
+
+-- Takes an entry out of the counts and the lanes. `put` must follow, unless the image is gone.
+local function take(key, entry)
+  redis.call('HINCRBY', ns .. 'counts', entry.state .. ':' .. entry.stage, -1)
+  if entry.state == 'waiting' then
+    redis.call('ZREM', waiting(entry.stage, entry.lane), key)
+    redis.call('ZREM', ns .. 'later', key)
+  elseif entry.state == 'failed' then
+    redis.call('HDEL', ns .. 'failures', key)
+  end
+  return entry
+end
+
+local function put(key, entry)
+  local values = {}
+  for i, field in ipairs(FIELDS) do values[i] = entry[field] end
+  local text = table.concat(values, ' ')
+  redis.call('HSET', ns .. 'images', key, text)
+  redis.call('HINCRBY', ns .. 'counts', entry.state .. ':' .. entry.stage, 1)
+  if entry.state == 'waiting' then
+    redis.call('ZADD', waiting(entry.stage, entry.lane), entry.time, key)
+  end
+  return text
+end
+
+local PATTERN = '^' .. string.rep('(%S+) ', #FIELDS - 1) .. '(.*)$'
+
+local function get(key)
+  local text = redis.call('HGET', ns .. 'images', key)
+  if not text then return nil end
+  local entry = {}
+  for i, value in ipairs({string.match(text, PATTERN)}) do entry[FIELDS[i]] = value end
+  return entry
+end
+
+-- Every image starts at the first stage, which passes it on at once if its record has that part.
+local function start(key, lane, mode, time, etag)
+  put(key, {state = 'waiting', stage = 'analyze', lane = lane, mode = mode, tries = 0, again = 0,
+            plan = plan or UNKNOWN, time = time, record = UNKNOWN, etag = etag})
+end
+
+-- One worker at a time has an image: a held one starts again only when its holder is through.
+local function restart(key, entry, lane, mode, time, etag)
+  local pending = entry.state == 'waiting' or entry.state == 'held'
+  if pending then
+    if mode == 'look' or (mode == 'work' and entry.mode ~= 'look') then mode = entry.mode end
+    if lane == 'backfill' then lane, time = entry.lane, entry.time end
+  end
+  take(key, entry)
+  if entry.state == 'held' then
+    entry.again, entry.lane, entry.mode, entry.etag = 1, lane, mode, etag
+    put(key, entry)
+  else
+    start(key, lane, mode, time, etag)
+  end
+end
+
+-- Whether the entry was worked on, or passed on, under other models than those in use.
+local function is_stale(entry)
+  local unstarted = entry.state == 'waiting' and entry.stage == 'analyze'
+  return entry.plan ~= plan and not unstarted and entry.state ~= 'skipped'
+end
+
+-- Returns a held entry to the waiting, in `lane`.
+local function give_back(key, entry, lane)
+  take(key, entry)
+  if entry.again == '1' then
+    start(key, lane, entry.mode, entry.time, entry.etag)
+  else
+    entry.state, entry.lane = 'waiting', lane
+    put(key, entry)
+  end
+end
+
+local function end_batch(batch, blamed)
+  for _, key in ipairs(redis.call('SMEMBERS', ns .. 'batch:' .. batch)) do
+    local entry = get(key)
+    give_back(key, entry, blamed and 'suspect' or entry.lane)
+  end
+  redis.call('DEL', ns .. 'batch:' .. batch)
+  redis.call('ZREM', ns .. 'leases', batch)
+end
+
+-- The entry, if `batch` holds it. The batch then lets go of it.
+local function let_go(batch, key)
+  if redis.call('SREM', ns .. 'batch:' .. batch, key) == 1 then return get(key) end
+end
+
+-- How many of `wanted` images the rate limit allows now. Up to a second's worth may be saved up.
+local function allowed(stage, wanted)
+  if rate == '' then return wanted, function() end end
+  local field, each = 'allowance:' .. stage, 1000 / rate
+  local spent = math.max(redis.call('HGET', ns .. 'control', field) or 0, now - math.max(1000, each))
+  local function spend(count) redis.call('HSET', ns .. 'control', field, spent + count * each) end
+  return math.min(wanted, math.floor((now - spent) / each + 1e-3)), spend
+end
+
+local ops = {}
+
+-- Notes versions of images, given from ARGV[5] on as key, etag, time. One that is known already
+-- changes nothing. With `known_only`, neither does one that is new or cancelled.
+-- Returns how many now need work and how many were new but left out; or nil, and does nothing,
+-- if the caller's config is from before the last cancel.
+function ops.admit(their_since, lane, known_only)
+  if their_since ~= since then return nil end
+  local admitted, left_out = 0, 0
+  for i = 5, #ARGV, 3 do
+    local key, etag, time = ARGV[i], ARGV[i + 1], math.min(tonumber(ARGV[i + 2]) or now, now)
+    local entry = get(key)
+    if known_only == '1' and (not entry or entry.state == 'cancelled') then
+      left_out = left_out + (entry and 0 or 1)
+    elseif not entry then
+      start(key, lane, 'work', time, etag)
+      admitted = admitted + 1
+    elseif etag == UNKNOWN or etag ~= entry.etag or is_stale(entry) or entry.state == 'cancelled'
+        or (entry.mode == 'look' and known_only ~= '1') then
+      restart(key, entry, lane, known_only == '1' and entry.mode == 'look' and 'look' or 'work', time, etag)
+      admitted = admitted + 1
+    elseif entry.state == 'waiting' and entry.lane == 'backfill' and lane == 'live' then
+      take(key, entry)
+      entry.lane, entry.time = lane, time
+      put(key, entry)
+    end
+  end
+  return {admitted, left_out}
+end
+
+-- Has a worker look at the images from ARGV[3] on again, in `mode`. Mere doubt ('look') lets it
+-- run a model only for an image that was taken in and is not cancelled.
+function ops.revisit(mode)
+  for i = 3, #ARGV do
+    local key = ARGV[i]
+    local entry = get(key)
+    if entry then
+      local wanted = mode == 'look' and entry.state ~= 'cancelled' and entry.mode ~= 'look'
+      restart(key, entry, 'backfill', wanted and 'work' or mode, now, entry.etag)
+    else
+      start(key, 'backfill', mode, now, UNKNOWN)
+    end
+  end
+end
+
+-- Gives `batch` up to `most` waiting images, but no more than its share among `slots` processes.
+-- A suspect comes alone. Returns key, entry, key, entry...
+function ops.claim(batch, stage, their_plan, most, slots, lease)
+  if their_plan ~= plan or paused == '1' then return {} end
+  local count = redis.call('HGET', ns .. 'counts', 'waiting:' .. stage) or 0
+  local room, spend = allowed(stage, math.min(most, math.ceil(count / slots)))
+  local claimed = {}
+  for _, lane in ipairs(LANES) do
+    local wanted = lane == 'suspect' and math.min(room, 1) or room - #claimed / 2
+    if wanted <= 0 then break end
+    for _, key in ipairs(redis.call('ZRANGE', waiting(stage, lane), 0, wanted - 1)) do
+      local entry = take(key, get(key))
+      if stage == 'analyze' then entry.plan = plan end
+      entry.state = 'held'
+      redis.call('SADD', ns .. 'batch:' .. batch, key)
+      table.insert(claimed, key)
+      table.insert(claimed, put(key, entry))
+    end
+    if lane == 'suspect' and #claimed > 0 then break end
+  end
+  if #claimed > 0 then
+    spend(#claimed / 2)
+    redis.call('ZADD', ns .. 'leases', now + lease, batch)
+  end
+  return claimed
+end
+
+-- Returns 0 if the lease is lost.
+function ops.renew(batch, lease)
+  if not redis.call('ZSCORE', ns .. 'leases', batch) then return 0 end
+  redis.call('ZADD', ns .. 'leases', now + lease, batch)
+  return 1
+end
+
+-- Counts a try, just before the step that may crash or hang.
+function ops.attempt(batch, key)
+  if redis.call('SISMEMBER', ns .. 'batch:' .. batch, key) == 0 then return end
+  local entry = take(key, get(key))
+  entry.tries = entry.tries + 1
+  put(key, entry)
+end
+
+-- Ends the holder's work on an image, which goes to `state` at `stage`. Only the holder's word is
+-- taken, so an outcome is counted once. Returns the milliseconds since it arrived, or nil.
+function ops.settle(batch, key, state, stage, outcome, etag, record, failure)
+  local entry = let_go(batch, key)
+  if not entry then return nil end
+  take(key, entry)
+  redis.call('HINCRBY', ns .. 'outcomes', entry.stage .. ':' .. outcome, 1)
+  local age = now - entry.time
+  local lane = entry.lane == 'suspect' and 'live' or entry.lane
+  if entry.again == '1' then
+    start(key, lane, entry.mode, entry.time, entry.etag)
+  elseif state == 'gone' then
+    redis.call('HDEL', ns .. 'images', key)
+  elseif entry.plan ~= plan then
+    start(key, lane, entry.mode, entry.time, etag)
+  else
+    if state ~= 'waiting' then entry.mode, entry.time = 'work', now end
+    entry.state, entry.stage, entry.lane, entry.tries = state, stage, lane, 0
+    entry.etag, entry.record = etag, record
+    put(key, entry)
+    if state == 'failed' then redis.call('HSET', ns .. 'failures', key, failure) end
+  end
+  return age
+end
+
+-- Sets an image aside for `delay`, because storage failed. That is not held against it.
+function ops.postpone(batch, key, delay)
+  local entry = let_go(batch, key)
+  if not entry then return end
+  entry.tries = 0
+  give_back(key, entry, entry.lane)
+  entry = get(key)
+  redis.call('ZREM', waiting(entry.stage, entry.lane), key)
+  redis.call('ZADD', ns .. 'later', now + delay, key)
+end
+
+-- Has an image tried alone from now on, because it raised an error that nothing expects.
+function ops.suspect(batch, key)
+  local entry = let_go(batch, key)
+  if entry then give_back(key, entry, 'suspect') end
+end
+
+-- Hands back what a batch still holds, with no blame.
+function ops.release(batch)
+  for _, key in ipairs(redis.call('SMEMBERS', ns .. 'batch:' .. batch)) do
+    local entry = take(key, get(key))
+    entry.tries = 0
+    put(key, entry)
+  end
+  end_batch(batch, false)
+end
+
+-- Brings back postponed images that are due and, if asked, the images of lapsed leases: one of
+-- those may have killed its worker. Returns the lapsed batches.
+function ops.recover(take_lapsed)
+  for _, key in ipairs(redis.call('ZRANGEBYSCORE', ns .. 'later', 0, now, 'LIMIT', 0, 1000)) do
+    put(key, take(key, get(key)))
+  end
+  if take_lapsed ~= '1' then return {} end
+  local lapsed = redis.call('ZRANGEBYSCORE', ns .. 'leases', 0, now, 'LIMIT', 0, 20)
+  for _, batch in ipairs(lapsed) do end_batch(batch, true) end
+  return lapsed
+end
+
+-- Drops the work that the images from ARGV[2] on still need. Returns how many needed any.
+function ops.cancel()
+  local cancelled, batches = 0, redis.call('ZRANGE', ns .. 'leases', 0, -1)
+  for i = 2, #ARGV do
+    local key = ARGV[i]
+    local entry = get(key)
+    if entry and entry.state ~= 'cancelled'
+        and (entry.state == 'waiting' or entry.state == 'held' or is_stale(entry)) then
+      for _, batch in ipairs(entry.state == 'held' and batches or {}) do let_go(batch, key) end
+      take(key, entry)
+      entry.state, entry.mode, entry.again, entry.time = 'cancelled', 'work', 0, now
+      put(key, entry)
+      cancelled = cancelled + 1
+    end
+  end
+  return cancelled
+end
+
+-- Moves up to 1,000 of a stage's live images behind whatever arrives next. Returns how many.
+function ops.demote(stage)
+  local keys = redis.call('ZRANGE', waiting(stage, 'live'), 0, 999)
+  for _, key in ipairs(keys) do
+    local entry = take(key, get(key))
+    entry.lane = 'backfill'
+    put(key, entry)
+  end
+  return #keys
+end
+
+-- Returns how many images a claim could take now, and how long the oldest has waited.
+function ops.backlog(stage)
+  local count, oldest = 0, now
+  for _, lane in ipairs(LANES) do
+    count = count + redis.call('ZCARD', waiting(stage, lane))
+    oldest = math.min(oldest, redis.call('ZRANGE', waiting(stage, lane), 0, 0, 'WITHSCORES')[2] or now)
+  end
+  return {(not plan or paused == '1') and 0 or math.max(0, (allowed(stage, count))), now - oldest}
+end
+
+-- Copies the stored config, unless this copy is newer. A change of `scope` calls for a listing.
+function ops.mirror(revision, config, new_plan, new_since, new_paused, new_rate, scope)
+  local old_revision, old_scope = unpack(redis.call('HMGET', ns .. 'control', 'revision', 'scope'))
+  if old_revision and tonumber(old_revision) >= tonumber(revision) then return end
+  redis.call('HSET', ns .. 'control', 'revision', revision, 'config', config, 'plan', new_plan,
+             'since', new_since, 'paused', new_paused, 'rate', new_rate, 'scope', scope)
+  if scope ~= old_scope then ops.doubt() end
+end
+
+-- Calls for a listing, and stops the one under way. Until it ends, the counts may be short.
+function ops.doubt()
+  redis.call('DEL', ns .. 'listing')
+  redis.call('HDEL', ns .. 'control', 'listed')
+end
+
+-- Keeps the turn of the listing `token` for `duration` more, and with `unscanned` records that it
+-- is whole. Returns 0 if its turn is lost: it was called off, or Redis was wiped.
+function ops.keep_listing(token, duration, unscanned)
+  if redis.call('GET', ns .. 'listing') ~= token then return 0 end
+  redis.call('PEXPIRE', ns .. 'listing', duration)
+  if unscanned then redis.call('HSET', ns .. 'control', 'listed', now, 'unscanned', unscanned) end
+  return 1
+end
+
+-- Lua's stack is too small to unpack thousands of keys, so those operations read ARGV themselves.
+return ops[ARGV[1]](unpack(ARGV, 2, math.min(#ARGV, 9)))

@@ -1,0 +1,87 @@
+"""The local stack's supervisor: `python -m pixmill.local.daemon`, started by `up` and `run`."""
+
+import os
+import sys
+import threading
+from collections.abc import Callable
+from dataclasses import replace
+
+from pixmill.local import servers
+from pixmill.local.home import Home, Stack
+from pixmill.local.locks import holding, is_held
+from pixmill.loops import start_logging, stop_signal
+from pixmill.settings import FLEET_CHOICES, PREFIX, read_settings
+from pixmill.supervisor import Command, Supervisor
+
+# On a laptop, stopping soon matters more than finishing a batch, which is handed back.
+WORKER_GRACE_SECONDS = 2
+
+
+def _pixmill(home: Home, name: str, **variables: str) -> Command:
+    return Command(
+        arguments=[sys.executable, "-P", "-m", "pixmill", name],
+        variables=os.environ | {"PIXMILL_METRICS_HOST": "127.0.0.1"} | variables,
+        log_file=home.log(name),
+    )
+
+
+def _is_abandoned(home: Home) -> bool:
+    """Whether the stack was started for `pixmill run`, and every run has ended or been killed."""
+    return home.temporary.exists() and not is_held(home.runs_lock, by_sharers=True)
+
+
+def supervise(home: Home, stack: Stack, supervisor: Supervisor, stop: threading.Event) -> None:
+    def keep_until(name: str, command: Command, is_ready: Callable[[], bool]) -> bool:
+        while not stop.wait(0.05) and not _is_abandoned(home):
+            supervisor.keep(name, command)
+            if is_ready():
+                return True
+        return False
+
+    commands = {
+        "redis": servers.redis_command(home, stack),
+        "minio": servers.minio_command(home, stack),
+        "prometheus": servers.prometheus_command(home, stack),
+        "dispatcher": _pixmill(
+            home, "dispatcher", PIXMILL_METRICS_PORT=str(stack.ports["dispatcher"])
+        ),
+    }
+    worker = _pixmill(
+        home, "worker", PIXMILL_METRICS_PORT="0", PIXMILL_GRACE_SECONDS=str(WORKER_GRACE_SECONDS)
+    )
+    analyzer = replace(worker, arguments=[*worker.arguments, "--queues", "analyze"])
+
+    # MinIO connects to Redis as it starts. The rest wait until `up` has stored the config.
+    if not (
+        keep_until("redis", commands["redis"], lambda: servers.redis_answers(stack))
+        and keep_until("minio", commands["minio"], home.configured.exists)
+    ):
+        return
+    while not _is_abandoned(home) and home.run.exists():
+        for name, command in commands.items():
+            supervisor.keep(name, command)
+        supervisor.keep("worker", analyzer if home.analyze_only.exists() else worker)
+        if stop.wait(0.25):
+            return
+
+
+def main() -> None:
+    start_logging()
+    stop = stop_signal()
+    home = Home(read_settings().home)
+    stack = home.read()
+    assert stack
+    # `up` has stored these. A dispatcher that restarts must not undo a later choice.
+    for name in FLEET_CHOICES:
+        os.environ.pop(f"{PREFIX}{name.upper()}", None)
+    supervisor = Supervisor(grace_seconds=WORKER_GRACE_SECONDS + 5)
+    with holding(home.supervisor_lock):
+        try:
+            supervise(home, stack, supervisor, stop)
+        finally:
+            supervisor.stop("worker", "dispatcher", "prometheus")
+            supervisor.stop("minio", "redis")
+
+
+if __name__ == "__main__":
+    main()

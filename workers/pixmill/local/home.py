@@ -1,0 +1,133 @@
+"""A local stack's folder, with its ports and passwords."""
+
+import os
+import secrets
+import socket
+from contextlib import ExitStack, suppress
+from pathlib import Path
+
+from pydantic import BaseModel, ConfigDict, Field, ValidationError
+
+from pixmill.errors import PixmillError
+from pixmill_models.cache import replacing
+
+IMAGE_BUCKET = "images"
+RESULTS_BUCKET = "results"
+SERVICES = ("redis", "minio", "prometheus", "dispatcher")
+# All that Pixmill puts in a home. A wipe deletes these, and nothing of anyone else's.
+CONTENTS = ("stack.json", "minio-data", "redis-data", "prometheus-data", "stack-logs", "stack-run")
+
+
+def _secret() -> str:
+    return secrets.token_hex(16)
+
+
+class Stack(BaseModel):
+    model_config = ConfigDict(frozen=True)
+
+    format: int = 1
+    # Every process of the stack has this in its environment, which is how `down` finds them all.
+    id: str = Field(default_factory=_secret)
+    access_key: str = Field(default_factory=lambda: f"pixmill{secrets.token_hex(6)}")
+    secret_key: str = Field(default_factory=_secret, repr=False)
+    redis_password: str = Field(default_factory=_secret, repr=False)
+    ports: dict[str, int] = {}
+
+    def address(self, service: str) -> str:
+        return f"127.0.0.1:{self.ports[service]}"
+
+    def variables(self) -> dict[str, str]:
+        """What a client needs to reach the stack."""
+        return {
+            "AWS_ENDPOINT_URL": f"http://{self.address('minio')}",
+            "AWS_ACCESS_KEY_ID": self.access_key,
+            "AWS_SECRET_ACCESS_KEY": self.secret_key,
+            "AWS_DEFAULT_REGION": "us-east-1",
+            "AWS_EC2_METADATA_DISABLED": "true",
+            "PIXMILL_REDIS_URL": f"redis://:{self.redis_password}@{self.address('redis')}/0",
+            "PIXMILL_IMAGE_BUCKET": IMAGE_BUCKET,
+            "PIXMILL_RESULTS_BUCKET": RESULTS_BUCKET,
+            "PIXMILL_PROMETHEUS_URL": f"http://{self.address('prometheus')}",
+        }
+
+    def enter(self) -> None:
+        """Point this process and its children at the stack, and away from any real account."""
+        for name in list(os.environ):
+            if name.startswith("AWS_") or name in ("PIXMILL_SQS_URL", "PIXMILL_EVENTS_KEY"):
+                del os.environ[name]
+        os.environ.update(self.variables())
+        os.environ["AWS_CONFIG_FILE"] = os.environ["AWS_SHARED_CREDENTIALS_FILE"] = os.devnull
+        unproxied = os.environ.get("no_proxy") or os.environ.get("NO_PROXY") or ""
+        if "127.0.0.1" not in unproxied and unproxied != "*":
+            os.environ["no_proxy"] = os.environ["NO_PROXY"] = f"127.0.0.1,{unproxied}".rstrip(",")
+
+    def with_free_ports(self) -> "Stack":
+        """Keep each port that is still free, so that an earlier `pixmill env` stays true."""
+        ports = {}
+        with ExitStack() as held:
+            for service in SERVICES:
+                try:
+                    listener = socket.create_server(("127.0.0.1", self.ports.get(service, 0)))
+                except OSError:
+                    listener = socket.create_server(("127.0.0.1", 0))
+                ports[service] = held.enter_context(listener).getsockname()[1]
+        return self.model_copy(update={"ports": ports})
+
+
+class Home:
+    def __init__(self, path: Path) -> None:
+        self.path = path
+        self.logs = path / "stack-logs"
+        self.run = path / "stack-run"
+        # Held by the stack's supervisor for as long as it lives.
+        self.supervisor_lock = self.run / "supervisor.lock"
+        # Shared by every `pixmill run` under way.
+        self.runs_lock = self.run / "runs.lock"
+        # Held while a command starts or stops the stack.
+        self.switch_lock = self.run / "switch.lock"
+        # Exists once the buckets and the config are ready for the dispatcher and the worker.
+        self.configured = self.run / "configured"
+        # Exists while the stack is up only for `pixmill run`.
+        self.temporary = self.run / "temporary"
+        # Exists while no `pixmill run` that the stack is up for wants captions.
+        self.analyze_only = self.run / "analyze-only"
+
+    def data(self, server: str) -> Path:
+        return self.path / f"{server}-data"
+
+    def log(self, name: str) -> Path:
+        return self.logs / f"{name}.log"
+
+    def create(self) -> None:
+        try:
+            self.path.mkdir(mode=0o700, parents=True, exist_ok=True)
+            for name in CONTENTS[1:]:
+                (self.path / name).mkdir(mode=0o700, exist_ok=True)
+        except OSError as error:
+            raise PixmillError(
+                f"Cannot use {self.path} as PIXMILL_HOME: {error.strerror}."
+            ) from error
+
+    def read(self) -> Stack | None:
+        path = self.path / "stack.json"
+        try:
+            return Stack.model_validate_json(path.read_bytes()) if path.exists() else None
+        except ValidationError as error:
+            raise PixmillError(
+                f"{path} is damaged. Delete it: no image or record is in it."
+            ) from error
+
+    def write(self, stack: Stack) -> None:
+        with replacing(self.path / "stack.json") as draft:
+            draft.touch(mode=0o600)
+            draft.write_text(stack.model_dump_json(indent=2))
+
+    def contents(self) -> list[Path]:
+        return [path for name in CONTENTS if (path := self.path / name).exists()]
+
+    def size(self) -> int:
+        total = 0
+        for file in (file for path in self.contents() for file in (path, *path.rglob("*"))):
+            with suppress(FileNotFoundError):  # a running server's files come and go
+                total += file.lstat().st_size
+        return total

@@ -1,0 +1,25 @@
+"""File locks, which the system releases when their process dies."""
+
+import fcntl
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+
+@contextmanager
+def holding(path: Path, *, shared: bool = False) -> Iterator[None]:
+    with path.open("a") as file:
+        fcntl.flock(file, fcntl.LOCK_SH if shared else fcntl.LOCK_EX)
+        yield
+
+
+def is_held(path: Path, *, by_sharers: bool = False) -> bool:
+    """Whether one process holds the lock by itself or, with `by_sharers`, whether any does."""
+    try:
+        with path.open() as file:
+            fcntl.flock(file, fcntl.LOCK_NB | (fcntl.LOCK_EX if by_sharers else fcntl.LOCK_SH))
+    except FileNotFoundError:
+        return False
+    except BlockingIOError:
+        return True
+    return False

@@ -1,0 +1,111 @@
+"""How each server of the local stack is started, and how to tell that it answers."""
+
+import json
+import os
+import urllib.error
+import urllib.request
+from pathlib import Path
+
+from redis import Redis, RedisError
+from redis.backoff import NoBackoff
+from redis.retry import Retry
+
+from pixmill.local.home import IMAGE_BUCKET, RESULTS_BUCKET, Home, Stack
+from pixmill.local.programs import program
+from pixmill.settings import Settings
+from pixmill.storage import set_up_minio
+from pixmill.supervisor import Command
+
+EVENTS_ARN = "arn:minio:sqs::PIXMILL:redis"
+
+
+def _command(home: Home, name: str, arguments: list[object], **variables: str) -> Command:
+    inherited = {key: value for key, value in os.environ.items() if not key.startswith("MINIO_")}
+    return Command(
+        arguments=list(map(str, arguments)),
+        variables=inherited | variables,
+        log_file=home.log(name),
+    )
+
+
+def redis_command(home: Home, stack: Stack) -> Command:
+    # In a file, because any user can read a command line.
+    config = home.run / "redis.conf"
+    lines = [
+        "bind 127.0.0.1",
+        f"port {stack.ports['redis']}",
+        f"requirepass {stack.redis_password}",
+        f"dir {json.dumps(str(home.data('redis')), ensure_ascii=False)}",
+        "appendonly yes",
+        'save ""',
+        "maxmemory-policy noeviction",
+        # A title would overwrite the environment, by which `down` knows the process.
+        "set-proc-title no",
+    ]
+    config.write_text("\n".join(lines) + "\n")
+    return _command(home, "redis", [program("redis-server"), config])
+
+
+def minio_command(home: Home, stack: Stack) -> Command:
+    options = ["--quiet", "--address", stack.address("minio"), "--certs-dir", home.run / "certs"]
+    return _command(
+        home,
+        "minio",
+        [program("minio"), "server", *options, home.data("minio")],
+        MINIO_ROOT_USER=stack.access_key,
+        MINIO_ROOT_PASSWORD=stack.secret_key,
+        MINIO_BROWSER="off",
+        MINIO_UPDATE="off",
+        # The event is in Redis before the upload is answered. If Redis is away it is lost, and
+        # the listing that follows Redis's return finds the image.
+        MINIO_API_SYNC_EVENTS="on",
+        MINIO_NOTIFY_REDIS_ENABLE_PIXMILL="on",
+        MINIO_NOTIFY_REDIS_ADDRESS_PIXMILL=stack.address("redis"),
+        MINIO_NOTIFY_REDIS_PASSWORD_PIXMILL=stack.redis_password,
+        MINIO_NOTIFY_REDIS_KEY_PIXMILL=Settings.model_fields["events_key"].default,
+        MINIO_NOTIFY_REDIS_FORMAT_PIXMILL="access",
+    )
+
+
+def prometheus_command(home: Home, stack: Stack) -> Command:
+    template = Path(__file__).with_name("prometheus.yml").read_text()
+    config = home.run / "prometheus.yml"
+    config.write_text(template.replace("127.0.0.1:9464", stack.address("dispatcher")))
+    options = [
+        f"--config.file={config}",
+        f"--storage.tsdb.path={home.data('prometheus')}",
+        f"--web.listen-address={stack.address('prometheus')}",
+    ]
+    return _command(home, "prometheus", [program("prometheus"), *options])
+
+
+def redis_answers(stack: Stack) -> bool:
+    url = stack.variables()["PIXMILL_REDIS_URL"]
+    try:
+        with Redis.from_url(url, socket_timeout=1, retry=Retry(NoBackoff(), 0)) as redis:
+            return bool(redis.ping())
+    except RedisError:
+        return False
+
+
+def answers(address: str, path: str) -> bool:
+    direct = urllib.request.build_opener(urllib.request.ProxyHandler({}))
+    try:
+        direct.open(f"http://{address}{path}", timeout=1).close()
+    except urllib.error.HTTPError as error:
+        error.close()
+        return False
+    except OSError:
+        return False
+    return True
+
+
+def minio_answers(stack: Stack) -> bool:
+    return answers(stack.address("minio"), "/minio/health/cluster")
+
+
+def set_up_buckets(
+    stack: Stack, *, images: str = IMAGE_BUCKET, results: str = RESULTS_BUCKET
+) -> None:
+    keys = (stack.access_key, stack.secret_key)
+    set_up_minio(stack.address("minio"), keys, images=images, results=results, arn=EVENTS_ARN)

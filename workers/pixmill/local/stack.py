@@ -1,0 +1,166 @@
+"""Starting and stopping the local stack."""
+
+import os
+import shutil
+import subprocess
+import sys
+import time
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager, suppress
+
+import psutil
+
+from pixmill.errors import PixmillError
+from pixmill.local import servers
+from pixmill.local.home import Home, Stack
+from pixmill.local.locks import holding, is_held
+from pixmill.mill import Mill
+from pixmill.roster import ready
+from pixmill.settings import read_settings
+from pixmill.stages import Stage
+
+STACK_ID = "PIXMILL_STACK_ID"
+SERVER_SECONDS = 60
+STOP_SECONDS = 20
+
+
+def is_up(home: Home) -> bool:
+    return is_held(home.supervisor_lock)
+
+
+@contextmanager
+def starting(home: Home, *, temporary: bool, captions: bool = True) -> Iterator[Mill]:
+    """Start what is down. The dispatcher and the worker follow the block, which sets the config.
+
+    A `temporary` stack ends with the last `pixmill run`, and makes captions only if one of them
+    wants `captions`.
+    """
+    home.create()
+    with holding(home.switch_lock):
+        is_new = not is_up(home)
+        if is_new:
+            _launch(home, temporary=temporary, captions=captions)
+        try:
+            if not temporary:
+                home.temporary.unlink(missing_ok=True)
+            if captions:
+                home.analyze_only.unlink(missing_ok=True)
+            yield _connect(home)
+            home.configured.touch()
+        except BaseException:
+            if is_new:
+                _end_processes(home)
+            raise
+
+
+def _launch(home: Home, *, temporary: bool, captions: bool) -> None:
+    _end_processes(home)  # those of a supervisor that was killed
+    stack = (home.read() or Stack()).with_free_ports()
+    home.write(stack)
+    stack.enter()
+    for marker, is_set in (
+        (home.configured, False),
+        (home.temporary, temporary),
+        (home.analyze_only, not captions),
+    ):
+        marker.touch() if is_set else marker.unlink(missing_ok=True)
+    for log in home.logs.glob("*.log"):
+        log.replace(log.with_suffix(".previous"))
+    with home.log("stack").open("ab") as output:
+        daemon = subprocess.Popen(
+            [sys.executable, "-P", "-m", "pixmill.local.daemon"],
+            env=os.environ | {STACK_ID: stack.id, "PIXMILL_HOME": str(home.path)},
+            stdin=subprocess.DEVNULL,
+            stdout=output,
+            stderr=output,
+            start_new_session=True,
+        )
+    try:
+        while not is_up(home) and daemon.poll() is None:
+            time.sleep(0.02)
+    except BaseException:
+        daemon.kill()
+        raise
+    daemon.returncode = 0  # It is meant to outlive us.
+
+
+def _connect(home: Home) -> Mill:
+    stack = home.read()
+    assert stack
+    stack.enter()
+    _wait_for(home, "redis", lambda: servers.redis_answers(stack))
+    _wait_for(home, "minio", lambda: servers.minio_answers(stack))
+    servers.set_up_buckets(stack)
+    return Mill(read_settings())
+
+
+def wait_until_ready(home: Home, mill: Mill, stages: Sequence[Stage]) -> None:
+    """Return once everything answers, and a worker has loaded the models of `stages`."""
+    stack = home.read()
+    assert stack
+
+    def has_loaded() -> bool:
+        slots, plan = mill.roster.alive(), mill.ledger.plan()
+        for slot in slots:
+            if slot.error:
+                raise PixmillError(slot.error)
+        return all(ready(slots, stage, plan) for stage in stages)
+
+    _wait_for(home, "dispatcher", lambda: servers.answers(stack.address("dispatcher"), "/workers"))
+    _wait_for(home, "prometheus", lambda: servers.answers(stack.address("prometheus"), "/-/ready"))
+    _wait_for(home, "worker", lambda: bool(mill.roster.alive()))
+    _wait_for(home, "worker", has_loaded, seconds=900)
+
+
+def _wait_for(
+    home: Home, name: str, is_ready: Callable[[], bool], *, seconds: float = SERVER_SECONDS
+) -> None:
+    deadline = time.monotonic() + seconds
+    while not is_ready():
+        if not is_up(home):
+            raise PixmillError(f"The local stack stopped. Its logs are in {home.logs}.")
+        if time.monotonic() > deadline:
+            raise PixmillError(f"The local {name} did not start. See {home.log(name)}.")
+        time.sleep(0.05)
+
+
+def down(home: Home, *, only_if_unused: bool = False) -> bool:
+    """Stop every process of the stack. Returns whether there was one."""
+    if not home.run.exists():
+        return _end_processes(home)
+    with holding(home.switch_lock):
+        is_in_use = not home.temporary.exists() or is_held(home.runs_lock, by_sharers=True)
+        return not (only_if_unused and is_in_use) and _end_processes(home)
+
+
+def wipe(home: Home) -> None:
+    """Delete the data of a stack that is down."""
+    for path in home.contents():
+        shutil.rmtree(path) if path.is_dir() else path.unlink()
+    with suppress(OSError):
+        home.path.rmdir()
+
+
+def _end_processes(home: Home) -> bool:
+    stack = home.read()
+    processes = _processes(stack) if stack else []
+    # The supervisor stops its children in order. Orphans have no one to tell them.
+    for process in processes:
+        with suppress(psutil.Error):
+            if process.parent() not in processes:
+                process.terminate()
+    deadline = time.monotonic() + STOP_SECONDS
+    while stack and (left := _processes(stack)):
+        for process in left if time.monotonic() > deadline else ():
+            with suppress(psutil.Error):
+                process.kill()
+        time.sleep(0.05)
+    return bool(processes)
+
+
+def _processes(stack: Stack) -> list[psutil.Process]:
+    return [
+        process
+        for process in psutil.process_iter(["environ"])
+        if (process.info["environ"] or {}).get(STACK_ID) == stack.id
+    ]

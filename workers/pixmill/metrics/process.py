@@ -1,0 +1,38 @@
+"""What a worker's processes measure. Each writes to files that its worker adds up and serves."""
+
+from prometheus_client import Counter, Histogram
+
+from pixmill.stages import Stage
+
+STEPS = ("check", "fetch", "decode", "infer", "write")
+
+STEP_SECONDS = Histogram(
+    "pixmill_step_seconds",
+    "Seconds in one step for one image; for `infer`, in one call of the network.",
+    ["stage", "step"],
+    buckets=(0.001, 0.0025, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1, 2.5, 5, 10, 30, 60),
+)
+BATCH_SIZE = Histogram(
+    "pixmill_batch_size",
+    "Images in a batch.",
+    ["stage"],
+    buckets=[2**power for power in range(12)],
+)
+UPLOAD_TO_RECORD = Histogram(
+    "pixmill_upload_to_record_seconds",
+    "Seconds from a new upload until a stage's result is in its record.",
+    ["stage"],
+    buckets=(0.25, 0.5, 1, 2.5, 5, 10, 30, 60, 300, 900, 3600, 6 * 3600, 24 * 3600),
+)
+READ_BYTES = Counter("pixmill_read_bytes", "Bytes read from the image bucket.", ["stage"])
+STORAGE_ERRORS = Counter(
+    "pixmill_storage_errors", "Images postponed because storage failed.", ["stage"]
+)
+
+
+def start_at_zero(stage: Stage) -> None:
+    """Make the series exist before the first image, or `rate` would miss its first increase."""
+    for step in STEPS:
+        STEP_SECONDS.labels(stage, step)
+    for metric in (BATCH_SIZE, UPLOAD_TO_RECORD, READ_BYTES, STORAGE_ERRORS):
+        metric.labels(stage)

@@ -1,0 +1,83 @@
+"""The two buckets and Redis, as every process and command reaches them."""
+
+from collections.abc import Callable
+from urllib.parse import urlsplit
+
+from redis import Redis, RedisError
+from redis.backoff import ExponentialBackoff
+from redis.exceptions import AuthenticationError
+from redis.retry import Retry
+
+from pixmill.config import Config, ConfigStore, Intake, chosen, default_models
+from pixmill.errors import PixmillError
+from pixmill.ledger import Ledger
+from pixmill.records import Records
+from pixmill.roster import Roster
+from pixmill.settings import Settings
+from pixmill.storage import Bucket, s3_client
+
+
+class Mill:
+    def __init__(self, settings: Settings) -> None:
+        if not (settings.redis_url and settings.image_bucket and settings.results_bucket):
+            raise PixmillError(
+                "With PIXMILL_REDIS_URL, set PIXMILL_IMAGE_BUCKET and PIXMILL_RESULTS_BUCKET too."
+            )
+        if settings.image_bucket == settings.results_bucket:
+            raise PixmillError(
+                "PIXMILL_RESULTS_BUCKET must not be the image bucket: "
+                "Pixmill would feed on its own output."
+            )
+        self.settings = settings
+        self.redis_url = settings.redis_url
+        self.redis = _redis(settings.redis_url)
+        self.namespace = f"pixmill:{settings.image_bucket}:{settings.results_bucket}:"
+        self.ledger = Ledger(self.redis, self.namespace)
+        self.roster = Roster(self.redis, self.namespace)
+
+        client = s3_client()
+        self.images = Bucket(client, settings.image_bucket)
+        self.results = Bucket(client, settings.results_bucket)
+        self.records = Records(self.images, self.results)
+        self.configs = ConfigStore(self.images, self.results)
+
+    def check(self) -> None:
+        """Raise a clear error unless Redis and both buckets answer."""
+        address = urlsplit(self.redis_url).netloc.rpartition("@")[2]
+        try:
+            self.redis.ping()
+        except AuthenticationError as error:
+            raise PixmillError(
+                f"Redis at {address} refuses the password in PIXMILL_REDIS_URL."
+            ) from error
+        except RedisError as error:
+            raise PixmillError(
+                f"Cannot reach Redis at {address} ({type(error).__name__})."
+            ) from error
+        self.images.now()
+        self.results.now()
+
+    def configure(self, edit: Callable[[Config], Config] = lambda config: config) -> Config:
+        """Change the stored config, creating it if need be, and tell the fleet."""
+        config = self.configs.change(edit, first=self.first_config)
+        self.ledger.mirror(config)
+        return config
+
+    def first_config(self) -> Config:
+        # Redis's copy is there only if the stored one was deleted under a running fleet.
+        return self.ledger.config() or chosen(
+            Config(models=default_models(), intake=Intake(since=self.images.now())), self.settings
+        )
+
+
+def _redis(url: str) -> Redis:
+    try:
+        return Redis.from_url(
+            url,
+            decode_responses=True,
+            socket_connect_timeout=3,
+            socket_timeout=5,
+            retry=Retry(ExponentialBackoff(cap=0.5, base=0.1), 1),
+        )
+    except ValueError as error:
+        raise PixmillError("Bad setting PIXMILL_REDIS_URL: it is not a valid address.") from error

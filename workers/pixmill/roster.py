@@ -1,0 +1,62 @@
+"""Which worker processes are alive. Each reports itself to Redis every few seconds."""
+
+from typing import Any
+
+from pydantic import BaseModel, ConfigDict
+from redis import Redis
+
+from pixmill.stages import Stage
+
+REPORT_SECONDS = 1.0
+# A process that is silent for this long is taken for dead.
+SILENCE_SECONDS = 8.0
+
+
+class Slot(BaseModel):
+    """One process of a worker, which takes one batch of one stage at a time."""
+
+    model_config = ConfigDict(frozen=True)
+
+    worker: str
+    pid: int
+    stage: Stage
+    device: str
+    # host:port of its worker's metrics.
+    metrics: str
+    # The digest of the models that it has loaded; None while it loads.
+    plan: str | None = None
+    # Why it cannot load them.
+    error: str | None = None
+    # Measured over its recent batches.
+    seconds_per_image: float | None = None
+    # By Redis's clock.
+    seen: float = 0
+
+    @property
+    def name(self) -> str:
+        return f"{self.worker}:{self.pid}"
+
+
+class Roster:
+    def __init__(self, redis: Redis, namespace: str) -> None:
+        self._redis: Any = redis
+        self._key = f"{namespace}slots"
+
+    def report(self, slot: Slot) -> None:
+        seen = slot.model_copy(update={"seen": self._redis.time()[0]})
+        self._redis.hset(self._key, slot.name, seen.model_dump_json())
+
+    def alive(self) -> list[Slot]:
+        (now, _), texts = self._redis.pipeline().time().hvals(self._key).execute()
+        slots = [Slot.model_validate_json(text) for text in texts]
+        self.forget([slot for slot in slots if now - slot.seen > SILENCE_SECONDS])
+        return [slot for slot in slots if now - slot.seen <= SILENCE_SECONDS]
+
+    def forget(self, slots: list[Slot]) -> None:
+        if slots:
+            self._redis.hdel(self._key, *(slot.name for slot in slots))
+
+
+def ready(slots: list[Slot], stage: Stage, plan: str | None) -> list[Slot]:
+    """Those that can take a batch of `stage` under the models in use."""
+    return [slot for slot in slots if slot.stage == stage and slot.plan and slot.plan == plan]

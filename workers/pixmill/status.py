@@ -1,0 +1,100 @@
+"""How far the work has come."""
+
+from collections import Counter
+
+from pydantic import BaseModel
+
+from pixmill.config import Config
+from pixmill.ledger.entries import State
+from pixmill.mill import Mill
+from pixmill.roster import Slot, ready
+from pixmill.stages import Stage
+
+
+class StageStatus(BaseModel):
+    waiting: int
+    running: int
+    failed: int
+    # Worker processes with this stage's models loaded.
+    processes: int
+    # Images a second that they manage together. None until one has finished a batch.
+    rate: float | None
+    # For these images, and those still in an earlier stage.
+    seconds_left: float | None
+
+
+class Status(BaseModel):
+    pending: int
+    # Every stage in use has finished.
+    done: int
+    failed: int
+    skipped: int
+    # Older or cancelled images, which wait for a `scan`.
+    unscanned: int
+    stages: dict[Stage, StageStatus]
+    rate: float | None
+    seconds_left: float | None
+    paused: bool
+    rate_limit: float | None
+    workers: int
+    # Why some workers cannot load their models.
+    worker_errors: list[str]
+    # Whether events or a listing may still add to `pending`.
+    catching_up: bool
+
+    @property
+    def is_idle(self) -> bool:
+        return not self.pending and not self.catching_up
+
+
+def read_status(mill: Mill, prefix: str = "") -> Status:
+    # In this order: an image on its way into the ledger is then seen at least once.
+    has_events = bool(mill.redis.exists(mill.settings.events_key))
+    is_listed, older = mill.ledger.last_listing()
+    counts = mill.ledger.counts(prefix)
+    config = mill.ledger.config() or mill.configs.read()
+    slots = mill.roster.alive()
+
+    def total(*states: State) -> int:
+        return sum(counts[state, stage] for state in states for stage in Stage)
+
+    stages = _stages(config, counts, slots) if config else {}
+    times = [stage.seconds_left for stage in stages.values()]
+    seconds_left = None if None in times else sum(filter(None, times))
+    pending = total(State.WAITING, State.HELD)
+    return Status(
+        pending=pending,
+        done=total(State.DONE),
+        failed=total(State.FAILED),
+        skipped=total(State.SKIPPED),
+        unscanned=total(State.CANCELLED) + (0 if prefix else older),
+        stages=stages,
+        rate=pending / seconds_left if seconds_left else None,
+        seconds_left=seconds_left,
+        paused=bool(config and config.intake.paused),
+        rate_limit=config.intake.rate if config else None,
+        workers=len({slot.worker for slot in slots}),
+        worker_errors=sorted({slot.error for slot in slots if slot.error}),
+        catching_up=has_events or not is_listed,
+    )
+
+
+def _stages(
+    config: Config, counts: Counter[tuple[State, Stage]], slots: list[Slot]
+) -> dict[Stage, StageStatus]:
+    stages = {}
+    coming = 0
+    for stage in config.models.stages:
+        coming += counts[State.WAITING, stage] + counts[State.HELD, stage]
+        serving = ready(slots, stage, config.models.plan)
+        rate = sum(1 / slot.seconds_per_image for slot in serving if slot.seconds_per_image)
+        rate = 0 if config.intake.paused else min(rate, config.intake.rate or rate)
+        stages[stage] = StageStatus(
+            waiting=counts[State.WAITING, stage],
+            running=counts[State.HELD, stage],
+            failed=counts[State.FAILED, stage],
+            processes=len(serving),
+            rate=rate or None,
+            seconds_left=coming / rate if rate else None if coming else 0,
+        )
+    return stages

@@ -1,0 +1,125 @@
+"""A batch under way: threads fetch ahead of the network and write behind it."""
+
+import logging
+import time
+from collections import deque
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from concurrent.futures import Executor, Future, wait
+from typing import Any, Self, TypeVar
+
+from redis import RedisError
+
+from pixmill.errors import Unavailable
+from pixmill.ledger.entries import Entry
+from pixmill.metrics.process import STEP_SECONDS, STORAGE_ERRORS
+from pixmill.mill import Mill
+from pixmill.worker.job import Job
+from pixmill.worker.layout import Pool
+from pixmill_models.memory import in_parts
+from pixmill_models.pixels import Pixels
+
+log = logging.getLogger(__name__)
+Result = TypeVar("Result")
+
+# When storage has failed this many images, the rest of the batch is handed back untried.
+OUTAGE = 3
+POSTPONE_SECONDS = 3
+
+
+class Batch:
+    def __init__(
+        self, mill: Mill, pool: Pool, threads: Executor, *, name: str, entries: list[Entry]
+    ) -> None:
+        self.name = name
+        self._mill = mill
+        self._pool = pool
+        self._threads = threads
+        self._jobs = [Job(mill, name, entry) for entry in entries]
+        self._steps: list[Future[Any]] = []
+        self._storage_errors = 0
+        self._is_lost = False
+        # A batch that is slower than the last ones were hands back what it has not begun.
+        self._deadline = time.monotonic() + 2 * mill.settings.batch_seconds
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        wait(self._steps)
+        self._mill.ledger.release(self.name)
+
+    @property
+    def settled(self) -> int:
+        return sum(job.is_settled for job in self._jobs)
+
+    def renew(self) -> None:
+        if not self._mill.ledger.renew(self.name, self._mill.settings.lease_seconds):
+            self._is_lost = True
+
+    def ahead(
+        self, load: Callable[[Job], Pixels | None], *, group_size: int
+    ) -> Iterator[tuple[list[Job], list[Pixels]]]:
+        """Load the images in threads, and yield groups of those that need the network."""
+        loading: deque[tuple[Job, Future[Pixels | None]]] = deque()
+        waiting = deque(self._jobs)
+        jobs: list[Job] = []
+        pixels: list[Pixels] = []
+        while not self._is_lost:
+            while (
+                waiting and len(loading) < group_size + self._pool.io_threads and self._may_begin()
+            ):
+                job = waiting.popleft()
+                loading.append((job, self.behind(job, load)))
+            if not loading:
+                break
+            job, loaded = loading.popleft()
+            if (square := loaded.result()) is not None:
+                jobs.append(job)
+                pixels.append(square)
+            if len(jobs) == group_size:
+                yield jobs, pixels
+                jobs, pixels = [], []
+        if jobs and not self._is_lost:
+            yield jobs, pixels
+
+    def infer(
+        self, network: Callable[[Sequence[Pixels]], Iterable[Result]], pixels: Sequence[Pixels]
+    ) -> list[Result]:
+        with STEP_SECONDS.labels(self._pool.stage, "infer").time():
+            return in_parts(network, pixels)
+
+    def behind(
+        self, job: Job, step: Callable[..., Result], *arguments: Any
+    ) -> "Future[Result | None]":
+        """Run `step(job, *arguments)` in a thread. Whatever goes wrong stays with that image."""
+        future = self._threads.submit(self._alone, job, lambda: step(job, *arguments))
+        self._steps.append(future)
+        return future
+
+    def _may_begin(self) -> bool:
+        is_late = bool(self._steps) and time.monotonic() > self._deadline
+        return not is_late and self._storage_errors < OUTAGE
+
+    def _alone(self, job: Job, step: Callable[[], Result]) -> Result | None:
+        try:
+            return self._blaming(job, step)
+        except RedisError as error:
+            log.warning("Leaving batch %s: cannot reach Redis: %s", self.name, error)
+            self._is_lost = True
+            return None
+
+    def _blaming(self, job: Job, step: Callable[[], Result]) -> Result | None:
+        try:
+            with job.settling_errors():
+                return step()
+        except Unavailable as error:
+            log.warning("Postponing %r of batch %s: %s", job.key, self.name, error)
+            STORAGE_ERRORS.labels(self._pool.stage).inc()
+            self._storage_errors += 1
+            self._mill.ledger.postpone(self.name, job.key, POSTPONE_SECONDS)
+        except RedisError:
+            raise
+        except Exception:
+            log.exception("%r of batch %s raised an error.", job.key, self.name)
+            job.suspect()
+        return None

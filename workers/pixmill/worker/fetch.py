@@ -1,0 +1,71 @@
+"""Downloading an image, and no more than the first bytes of anything else."""
+
+import threading
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager
+
+from pixmill.metrics.process import READ_BYTES, STEP_SECONDS
+from pixmill.mill import Mill
+from pixmill.stages import Stage
+from pixmill.storage import Body, Version
+from pixmill_models.formats import HEAD_BYTES, BadImage, named_like_image, screen
+
+# A process holds one file of this size at a time.
+LARGE_BYTES = 32 * 2**20
+_large_turn = threading.Lock()
+
+
+class NotAnImage(Exception):
+    """The object is not an image, and is not named like one."""
+
+
+@contextmanager
+def fetched(mill: Mill, stage: Stage, key: str, saw: Callable[[Version], None]) -> Iterator[bytes]:
+    """The image's bytes. `saw` is told each version that is met, the last being theirs."""
+
+    def read(body: Body, most: int | None = None) -> bytes:
+        data = body.read(most)
+        READ_BYTES.labels(stage).inc(len(data))
+        return data
+
+    def screen_head() -> None:
+        saw(version := mill.images.version(key))
+        head = b""
+        if version.size:
+            with mill.images.open(key, first=HEAD_BYTES) as (version, body):
+                saw(version)
+                head = read(body)
+        _require_image(key, head)
+
+    def read_up_to(limit: int) -> bytes | None:
+        with mill.images.open(key) as (version, body):
+            saw(version)
+            if version.size <= limit:
+                return read(body)
+            _require_image(key, read(body, HEAD_BYTES))
+            _require_within_limit(version, mill.settings.max_bytes)
+            return None
+
+    with ExitStack() as turn:
+        with STEP_SECONDS.labels(stage, "fetch").time():
+            if not named_like_image(key):
+                screen_head()
+            data = read_up_to(min(LARGE_BYTES, mill.settings.max_bytes))
+            if data is None:
+                turn.enter_context(_large_turn)
+                data = read_up_to(mill.settings.max_bytes) or b""
+        _require_image(key, data[:HEAD_BYTES])
+        yield data
+
+
+def _require_image(key: str, head: bytes) -> None:
+    if not screen(key, head):
+        raise NotAnImage
+
+
+def _require_within_limit(version: Version, max_bytes: int) -> None:
+    if version.size > max_bytes:
+        raise BadImage(
+            "too_many_bytes",
+            f"The file has {version.size:,} bytes, and PIXMILL_MAX_BYTES is {max_bytes:,}.",
+        )

@@ -1,0 +1,189 @@
+"""One image in one batch: reading its record and its bytes, writing, and telling the ledger."""
+
+import hashlib
+import logging
+from collections.abc import Iterator
+from contextlib import AbstractContextManager, contextmanager
+from typing import Any
+
+from pixmill.config import Models
+from pixmill.ledger import Verdict
+from pixmill.ledger.entries import Entry, Lane, Mode, Outcome, State, record_mark
+from pixmill.metrics.process import STEP_SECONDS, UPLOAD_TO_RECORD
+from pixmill.mill import Mill
+from pixmill.records import Failure, ImageFacts, Record, Source, Stored, Superseded
+from pixmill.stages import Stage
+from pixmill.storage import Missing, Refused, Version
+from pixmill.worker.fetch import NotAnImage, fetched
+from pixmill_models.captioner import captioner_name
+from pixmill_models.decoding import decode
+from pixmill_models.formats import BadImage
+from pixmill_models.pixels import Pixels, Square
+
+log = logging.getLogger(__name__)
+
+
+class Job:
+    def __init__(self, mill: Mill, batch: str, entry: Entry) -> None:
+        self.key = entry.key
+        self.mode = entry.mode
+        self.is_settled = False
+        self._mill = mill
+        self._batch = batch
+        self._entry = entry
+        self._stage = entry.stage
+        self._stored = Stored()
+        self._version: Version | None = None
+        self._sha256: str | None = None
+        self._is_attempted = False
+        # Of the bytes that were decoded.
+        self.facts: ImageFacts | None = None
+
+    def current_record(self) -> Record | None:
+        """The image's record, if that describes the bytes which the bucket holds now."""
+        with self._timing("check"):
+            self._stored = self._mill.records.read(self.key)
+            if self._stored.record or self.mode is Mode.LOOK:
+                self._version = self._mill.images.version(self.key)
+        return self._matching_record()
+
+    def load(self, square: Square) -> Pixels:
+        """Fetch and decode the image."""
+        settings = self._mill.settings
+        if self._entry.tries >= settings.attempts:
+            raise BadImage(
+                "crashed",
+                f"This image crashed its process, or held it for over {settings.time_limit} s, "
+                f"{self._entry.tries} times when it was tried alone.",
+            )
+        with fetched(self._mill, self._stage, self.key, self._saw) as data:
+            self._sha256 = hashlib.sha256(data).hexdigest()
+            self._count_attempt()
+            with self._timing("decode"):
+                picture = decode(data, side=square.side, max_pixels=settings.max_pixels)
+                self.facts = ImageFacts(
+                    format=picture.format,
+                    width=picture.width,
+                    height=picture.height,
+                    taken_at=picture.taken_at,
+                )
+                return square.fit(picture)
+
+    def write(self, **parts: Any) -> Record:
+        version = self._version = self._version or self._mill.images.version(self.key)
+        source = Source(
+            bucket=self._mill.images.name,
+            key=self.key,
+            etag=version.etag,
+            bytes=version.size,
+            sha256=self._sha256,
+        )
+        with self._timing("write"):
+            self._stored = self._mill.records.write(
+                source, self._stage, parts, over=self._stored, still_ours=self._is_held
+            )
+        assert self._stored.record
+        return self._stored.record
+
+    def pass_on(self, record: Record, models: Models, outcome: Outcome) -> None:
+        """Send the image to the next stage that `record` needs, or finish it."""
+        if self._stage is Stage.ANALYZE and models.captions:
+            if needs_caption(record, models, self.mode):
+                return self.wait_for(Stage.CAPTION, outcome)
+            if record.error:
+                return self.stay_failed(record.error, outcome)
+        return self._settle(State.DONE, self._stage, outcome)
+
+    def wait_for(self, stage: Stage, outcome: Outcome = Outcome.UNCHANGED) -> None:
+        self._settle(State.CANCELLED if self.mode is Mode.LOOK else State.WAITING, stage, outcome)
+
+    def stay_failed(self, failure: Failure, outcome: Outcome = Outcome.UNCHANGED) -> None:
+        self._settle(State.FAILED, Stage(failure.stage), outcome, failure)
+
+    def suspect(self) -> None:
+        self._count_attempt()
+        self._mill.ledger.suspect(self._batch, self.key)
+
+    @contextmanager
+    def settling_errors(self) -> Iterator[None]:
+        """Settle the image if the block finds it bad, gone, changed, or not an image at all."""
+        try:
+            try:
+                yield
+            except (BadImage, Refused) as error:
+                self._fail(Failure(stage=self._stage, code=error.code, message=str(error)))
+        except Refused as error:
+            # Not even its version may be known, so there is nothing for a record to describe.
+            failure = Failure(stage=self._stage, code=error.code, message=str(error))
+            self.stay_failed(failure, Outcome.FAILED)
+        except Missing:
+            self._drop_record(State.GONE, Outcome.DELETED)
+        except NotAnImage:
+            self._drop_record(State.SKIPPED, Outcome.SKIPPED)
+        except Superseded:
+            self.wait_for(Stage.ANALYZE)
+
+    def _fail(self, failure: Failure) -> None:
+        log.warning("%r of batch %s failed: %s", self.key, self._batch, failure.message)
+        self.write(error=failure)
+        self.stay_failed(failure, Outcome.FAILED)
+
+    def _drop_record(self, state: State, outcome: Outcome) -> None:
+        if self._stored.etag and self._is_held():
+            self._mill.records.delete(self.key)
+            self._stored = Stored()
+        self._settle(state, self._stage, outcome)
+
+    def _settle(
+        self, state: State, stage: Stage, outcome: Outcome, failure: Failure | None = None
+    ) -> None:
+        verdict = Verdict(
+            state=state,
+            stage=stage,
+            outcome=outcome,
+            etag=self._version.etag if self._version else self._entry.etag,
+            record=record_mark(self._stored.etag),
+            failure=failure,
+        )
+        age = self._mill.ledger.settle(self._batch, self.key, verdict)
+        self.is_settled = True
+        if age is None:
+            # Too late: what we wrote or deleted may have crossed the next holder's work.
+            if outcome is not Outcome.UNCHANGED:
+                self._mill.ledger.revisit([self.key], Mode.LOOK)
+        elif outcome is Outcome.DONE and self._entry.lane is Lane.LIVE:
+            UPLOAD_TO_RECORD.labels(self._stage).observe(age)
+
+    def _saw(self, version: Version) -> None:
+        """Only the first stage may begin the record of a new version."""
+        self._version = version
+        if self._stage is not Stage.ANALYZE and not self._matching_record():
+            raise Superseded(f"{self.key} has changed.")
+
+    def _matching_record(self) -> Record | None:
+        record, version = self._stored.record, self._version
+        return record if record and version and record.source.etag == version.etag else None
+
+    def _count_attempt(self) -> None:
+        if self._entry.lane is Lane.SUSPECT and not self._is_attempted:
+            self._is_attempted = True
+            self._mill.ledger.attempt(self._batch, self.key)
+
+    def _is_held(self) -> bool:
+        return self._mill.ledger.holds(self._batch, self.key)
+
+    def _timing(self, step: str) -> AbstractContextManager[object]:
+        return STEP_SECONDS.labels(self._stage, step).time()
+
+
+def standing_failure(record: Record, stage: Stage, mode: Mode) -> Failure | None:
+    """The record's failure in `stage`, unless someone has asked for another try."""
+    return record.error if record.failed_in(stage) and not mode.retries(stage) else None
+
+
+def needs_caption(record: Record, models: Models, mode: Mode) -> bool:
+    if standing_failure(record, Stage.CAPTION, mode):
+        return False
+    name = captioner_name(models.captioner, models.caption_prompt)
+    is_current = record.caption is not None and record.caption.model == name
+    return mode.redoes(Stage.CAPTION) or record.error is not None or not is_current

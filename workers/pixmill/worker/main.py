@@ -1,0 +1,82 @@
+"""The worker's first process, which runs the pools and serves their metrics."""
+
+import logging
+import os
+import socket
+import sys
+import uuid
+from contextlib import suppress
+from tempfile import TemporaryDirectory
+
+from prometheus_client import CollectorRegistry, make_wsgi_app
+from prometheus_client.multiprocess import MultiProcessCollector
+from redis import RedisError
+
+from pixmill.errors import PixmillError
+from pixmill.loops import stop_signal
+from pixmill.metrics import serve
+from pixmill.mill import Mill
+from pixmill.stages import Stage
+from pixmill.supervisor import Command, Supervisor
+from pixmill.worker.layout import POOL_VARIABLE, Pool, lay_out, resolve_device
+
+log = logging.getLogger(__name__)
+
+
+def run_worker(mill: Mill, stages: list[Stage]) -> None:
+    """Work until Ctrl-C or SIGTERM. Then finish or hand back every batch, and return."""
+    stop = stop_signal()
+    device = resolve_device(mill.settings)
+    name = f"{socket.gethostname()}-{uuid.uuid4().hex[:6]}"
+    supervisor = Supervisor(grace_seconds=mill.settings.grace_seconds)
+    with TemporaryDirectory(prefix="pixmill-metrics-") as folder:
+        registry = CollectorRegistry()
+        MultiProcessCollector(registry, folder)
+        address = serve(make_wsgi_app(registry), mill.settings)
+        pools = lay_out(mill.settings, stages, device, worker=name, metrics=address)
+        log.info("Worker %s, on %s. Metrics are at http://%s/metrics.", name, device, address)
+        has_loaded = False
+        try:
+            while not stop.is_set():
+                for pool in pools:
+                    supervisor.keep(f"The {pool.stage} pool", _command(pool, folder))
+                has_loaded = has_loaded or _has_loaded(mill, name, stages)
+                stop.wait(0.5)
+        finally:
+            supervisor.stop(*(f"The {pool.stage} pool" for pool in pools))
+            with suppress(RedisError):
+                _leave(mill, name)
+
+
+def _command(pool: Pool, metrics_folder: str) -> Command:
+    variables = {
+        POOL_VARIABLE: pool.model_dump_json(),
+        "PROMETHEUS_MULTIPROC_DIR": metrics_folder,
+        # The tagger's products are too small to share, and waiting threads burn a core.
+        "OPENBLAS_NUM_THREADS": "1",
+        # glibc otherwise keeps a heap for each thread, and returns little of it.
+        "MALLOC_ARENA_MAX": "2",
+    }
+    return Command(
+        arguments=[sys.executable, "-P", "-m", "pixmill.worker.pool"],
+        variables=os.environ | variables,
+    )
+
+
+def _has_loaded(mill: Mill, worker: str, stages: list[Stage]) -> bool:
+    """Models that fail to load at the start end the worker. Later, its processes keep trying."""
+    try:
+        slots = [slot for slot in mill.roster.alive() if slot.worker == worker]
+    except RedisError:
+        return False
+    for slot in slots:
+        if slot.error:
+            raise PixmillError(slot.error)
+    return {slot.stage for slot in slots if slot.plan} == set(stages)
+
+
+def _leave(mill: Mill, worker: str) -> None:
+    for batch in mill.ledger.batches():
+        if batch.startswith(f"{worker}:"):
+            mill.ledger.release(batch)
+    mill.roster.forget([slot for slot in mill.roster.alive() if slot.worker == worker])

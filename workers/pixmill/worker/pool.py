@@ -1,0 +1,40 @@
+"""One stage's Celery worker: `python -m pixmill.worker.pool`, started by `pixmill worker`."""
+
+import os
+import signal
+import sys
+import threading
+
+from pixmill.loops import start_logging
+from pixmill.mill import Mill
+from pixmill.queues import celery_app, queue_name
+from pixmill.settings import read_settings
+from pixmill.worker.layout import Pool
+
+
+def _die_with_the_worker() -> None:
+    os.read(sys.stdin.fileno(), 1)
+    os.killpg(0, signal.SIGKILL)
+
+
+def main() -> None:
+    threading.Thread(target=_die_with_the_worker, daemon=True).start()
+    start_logging()
+    pool = Pool.from_environment()
+    mill = Mill(read_settings())
+    celery_app(mill).worker_main(
+        [
+            "--quiet",
+            "worker",
+            f"--hostname={pool.stage}@{pool.worker}",
+            f"--queues={queue_name(mill, pool.stage)}",
+            f"--concurrency={pool.processes}",
+            "--without-gossip",
+            "--without-mingle",
+            "--without-heartbeat",
+        ]
+    )
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,158 @@
+"""One process of a pool: it keeps its models loaded, reports that it lives, and takes batches."""
+
+import logging
+import os
+import time
+import uuid
+from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
+from typing import Protocol
+
+from redis import RedisError
+
+from pixmill.config import Models
+from pixmill.errors import PixmillError
+from pixmill.loops import backoff, repeat
+from pixmill.metrics.process import BATCH_SIZE, start_at_zero
+from pixmill.mill import Mill
+from pixmill.roster import REPORT_SECONDS, Slot
+from pixmill.settings import Settings
+from pixmill.stages import Stage
+from pixmill.worker.analyze import Analyzer
+from pixmill.worker.batch import Batch
+from pixmill.worker.caption import CaptionWriter
+from pixmill.worker.layout import Pool
+from pixmill_models.memory import is_out_of_memory
+
+log = logging.getLogger(__name__)
+
+
+class Handler(Protocol):
+    """A stage's models, and what it does with them. Making one loads them."""
+
+    models: Models
+    # How many images its network takes at once.
+    group_size: int
+
+    def run(self, batch: Batch) -> None: ...
+
+
+HANDLERS: dict[Stage, Callable[[Models, Pool, Settings], Handler]] = {
+    Stage.ANALYZE: Analyzer,
+    Stage.CAPTION: CaptionWriter,
+}
+
+
+class Process:
+    def __init__(self, mill: Mill, pool: Pool) -> None:
+        self._mill = mill
+        self._pool = pool
+        self._threads = ThreadPoolExecutor(pool.io_threads, "io")
+        self._handler: Handler | None = None
+        self._plan: str | None = None
+        self._load_error: str | None = None
+        self._batch: Batch | None = None
+        self._seconds_per_image: float | None = None
+        self._failed_batches = 0
+        start_at_zero(pool.stage)
+        # Loading is outside any task, where no time limit can cut a first download short.
+        repeat("Loading models", self._follow_config, every=0.5)
+        repeat(
+            "Reporting", self._report, every=min(REPORT_SECONDS, mill.settings.lease_seconds / 5)
+        )
+
+    def take_batch(self, slots: int) -> None:
+        handler = self._handler
+        try:
+            if handler is None or self._should_yield():
+                # Another process may be free for the next message.
+                time.sleep(0.25)
+            elif batch := self._claim(handler, slots):
+                self._run(handler, batch)
+        except RedisError as error:
+            log.warning("Cannot reach Redis: %s", error)
+
+    def _should_yield(self) -> bool:
+        # The first batch is not held back: it tells how long the rest will take.
+        if not self._pool.yields or self._seconds_per_image is None:
+            return False
+        return self._mill.ledger.backlog(Stage.ANALYZE)[0] > 0
+
+    def _claim(self, handler: Handler, slots: int) -> Batch | None:
+        settings, stage = self._mill.settings, self._pool.stage
+        # Sized in seconds, in whole calls of the network. The first is one image, to time it.
+        most = 1
+        if self._seconds_per_image:
+            groups = settings.batch_seconds / self._seconds_per_image / handler.group_size
+            most = min(settings.batch_size, max(1, round(groups)) * handler.group_size)
+        name = f"{self._pool.worker}:{uuid.uuid4().hex[:8]}"
+        entries = self._mill.ledger.claim(
+            name,
+            stage,
+            plan=handler.models.plan,
+            most=most,
+            slots=slots,
+            lease=settings.lease_seconds,
+        )
+        if not entries:
+            return None
+        BATCH_SIZE.labels(stage).observe(len(entries))
+        return Batch(self._mill, self._pool, self._threads, name=name, entries=entries)
+
+    def _run(self, handler: Handler, batch: Batch) -> None:
+        started = time.monotonic()
+        self._batch = batch
+        try:
+            with batch:
+                handler.run(batch)
+        except RedisError:
+            raise
+        except Exception as error:
+            # A network's input is the same size for every image, so no image is to blame.
+            log.exception("Batch %s failed, and was handed back.", batch.name)
+            if not is_out_of_memory(error):
+                os._exit(1)  # After most CUDA errors only a new process can use the GPU.
+        finally:
+            self._batch = None
+
+        if batch.settled:
+            self._failed_batches = 0
+            latest = (time.monotonic() - started) / batch.settled
+            self._seconds_per_image = 0.6 * (self._seconds_per_image or latest) + 0.4 * latest
+        else:
+            time.sleep(backoff(self._failed_batches))
+            self._failed_batches += 1
+
+    def _follow_config(self) -> None:
+        """Load the models in use, if they are not the ones loaded."""
+        if self._mill.ledger.plan() in (None, self._plan):
+            return
+        config = self._mill.ledger.config()
+        if config is None:
+            return
+        models, stage = config.models, self._pool.stage
+        self._handler = self._plan = None
+        try:
+            if stage in models.stages:
+                self._handler = HANDLERS[stage](models, self._pool, self._mill.settings)
+                log.info("Process %d has loaded its models for %s.", os.getpid(), stage)
+        except Exception as error:
+            self._load_error = f"Cannot load the models for {stage}: {error}".partition("\n")[0]
+            raise PixmillError(self._load_error) from error
+        self._plan, self._load_error = models.plan, None
+        self._report()
+
+    def _report(self) -> None:
+        if batch := self._batch:
+            batch.renew()
+        slot = Slot(
+            worker=self._pool.worker,
+            pid=os.getpid(),
+            stage=self._pool.stage,
+            device=self._pool.device,
+            metrics=self._pool.metrics,
+            plan=self._plan,
+            error=self._load_error,
+            seconds_per_image=self._seconds_per_image,
+        )
+        self._mill.roster.report(slot)
