@@ -1,6 +1,5 @@
 """Word lists: the built-in one, and files that users write."""
 
-import csv
 import re
 from pathlib import Path
 
@@ -9,10 +8,13 @@ from pixmill_models.errors import ModelError
 MAX_WORDS = 20_000
 MAX_LETTERS = 100
 MAX_FILE_BYTES = MAX_WORDS * MAX_LETTERS
-# A first line that names the column. To tag with one of these, put it on another line.
+# A first line that names the column. To tag with one of these, put it last.
 HEADING = re.compile(r"(word|label|tag|keyword|name|term)s?|categor(y|ies)|class(es)?")
 # Joins words of which a picture gets only the best: "sunset / sunrise".
 RIVALS = " / "
+
+# A line's number, and its words.
+Row = tuple[int, list[str]]
 
 
 def builtin_words() -> list[str]:
@@ -55,23 +57,22 @@ def _lines(path: Path) -> list[str]:
 
 
 def _cells(line: str) -> list[str]:
-    (cells,) = csv.reader([re.sub(r"[;\t|]", ",", line)], skipinitialspace=True)
-    return [" ".join(cell.lower().split()) for cell in cells if cell.strip()]
+    cells = (" ".join(cell.lower().split()).strip('"') for cell in re.split(r"[,;\t|]", line))
+    return [cell for cell in cells if cell]
 
 
-def _below_heading(
-    path: Path, filled: list[tuple[int, list[str]]], blank: set[int]
-) -> list[tuple[int, list[str]]]:
+def _below_heading(path: Path, filled: list[Row], blank: set[int]) -> list[Row]:
     """Drop a column's heading, and refuse what may be either a title or a word."""
     if len(filled) < 2:
         return filled
-    first, cells = filled[0]
-    if len(cells) == 1 and HEADING.fullmatch(cells[0]):
+    headings = [len(cells) == 1 and bool(HEADING.fullmatch(cells[0])) for _, cells in filled[:3]]
+    if headings[0]:
         return filled[1:]
+    first, cells = filled[0]
     gaps = [number for number, _ in filled[:-1] if number + 1 in blank]
-    if len(filled) > 2 and len(gaps) == 1 and gaps[0] < first + 2 and gaps[0] < filled[-2][0]:
+    if any(headings[: len(filled) - 1]) or (gaps == [first] and len(filled) > 2):
         raise ModelError(
             f"{path}, line {first}, may be a title or a word: '{cells[0]}'. "
-            "Start a title with #, or remove the blank line below a word."
+            "Start a title with #, or move a word to the end of the list."
         )
     return filled

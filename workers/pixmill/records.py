@@ -144,9 +144,12 @@ class Records:
                 if self._images.version(source.key).etag != source.etag:
                     raise Superseded(f"{source.key} has changed.")
                 record = None
-            if record is None or source.sha256:
-                parts = parts | {"source": source}
-            merged = (record or Record(source=source)).merged(stage, parts)
+            record = record or Record(source=source)
+            # An image that failed before it was read whole has no digest yet.
+            digested = record.source.model_copy(
+                update={"sha256": source.sha256 or record.source.sha256}
+            )
+            merged = record.merged(stage, parts | {"source": digested})
             try:
                 return Stored(record=merged, etag=self._put(merged, replacing=over.etag))
             except Conflict:

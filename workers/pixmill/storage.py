@@ -82,21 +82,11 @@ class Bucket:
             reply = self._s3.list_objects_v2(Bucket=self.name, MaxKeys=1)
         return parsedate_to_datetime(reply["ResponseMetadata"]["HTTPHeaders"]["date"]).timestamp()
 
-    def pages(self, prefix: str = "", *, size: int = 1000) -> Iterator[list[Version]]:
+    def pages(self, prefix: str = "") -> Iterator[list[Version]]:
         paginator = self._s3.get_paginator("list_objects_v2")
         with self._translating(""):
-            for page in paginator.paginate(
-                Bucket=self.name, Prefix=prefix, PaginationConfig={"PageSize": size}
-            ):
-                yield [
-                    Version(
-                        key=item["Key"],
-                        etag=item["ETag"].strip('"'),
-                        size=item["Size"],
-                        modified=item["LastModified"].timestamp(),
-                    )
-                    for item in page.get("Contents", [])
-                ]
+            for page in paginator.paginate(Bucket=self.name, Prefix=prefix):
+                yield _listed(page)
 
     def version(self, key: str) -> Version:
         """The object's current version, even if its bytes may not be read."""
@@ -109,10 +99,20 @@ class Bucket:
                 self._s3.head_bucket(Bucket=self.name)
             raise
         except Refused:
-            for listed in next(self.pages(key, size=1)):
-                if listed.key == key:
-                    return listed
-            raise
+            return self._listed_version(key)
+
+    def _listed_version(self, key: str) -> Version:
+        try:
+            with self._translating(key):
+                reply = self._s3.list_objects_v2(Bucket=self.name, Prefix=key, MaxKeys=1)
+        except Refused as error:
+            if error.code != "unreadable":
+                raise Unavailable(str(error)) from error
+            raise Missing(f"No object of this storage can have the key '{key}'.") from error
+        for version in _listed(reply):
+            if version.key == key:
+                return version
+        raise Missing(f"There is no s3://{self.name}/{key}.")
 
     @contextmanager
     def open(self, key: str, *, first: int | None = None) -> Iterator[tuple[Version, Body]]:
@@ -158,12 +158,14 @@ class Bucket:
             self._s3.delete_object(Bucket=self.name, Key=key)
 
     def send_events_to(self, arn: str) -> bool:
-        """Add a notification rule, unless `arn` has one. The bucket's other rules stay."""
+        """Add a notification rule, unless it is there. The bucket's other rules stay."""
         with self._translating(""):
             rules: Any = self._s3.get_bucket_notification_configuration(Bucket=self.name)
             del rules["ResponseMetadata"]
             queues = rules.setdefault("QueueConfigurations", [])
-            if any(rule["QueueArn"] == arn for rule in queues):
+            if any(
+                rule["QueueArn"] == arn and set(EVENTS) <= set(rule["Events"]) for rule in queues
+            ):
                 return False
             queues.append({"Id": "pixmill", "QueueArn": arn, "Events": EVENTS})
             self._s3.put_bucket_notification_configuration(
@@ -218,6 +220,18 @@ def _refusal(code: str, message: str, status: int) -> str | None:
     if "kms" in code.lower() or (code == "AccessDenied" and "kms:Decrypt" in message):
         return "kms_key_unusable"
     return {400: "unreadable", 403: "access_denied"}.get(status)
+
+
+def _listed(page: Any) -> list[Version]:
+    return [
+        Version(
+            key=item["Key"],
+            etag=item["ETag"].strip('"'),
+            size=item["Size"],
+            modified=item["LastModified"].timestamp(),
+        )
+        for item in page.get("Contents", [])
+    ]
 
 
 def _version(key: str, reply: Any) -> Version:

@@ -34,7 +34,7 @@ class Lane(StrEnum):
 class Mode(StrEnum):
     # Do what the record lacks.
     WORK = "work"
-    # Compare the record with the image, but run no model.
+    # Compare the record with the image. Run no model, unless the image is new or was scanned.
     LOOK = "look"
     # Like WORK, and try again what failed.
     RETRY = "retry"

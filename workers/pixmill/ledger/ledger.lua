@@ -92,6 +92,10 @@ local function is_stale(entry)
   return entry.plan ~= plan and not unstarted and entry.state ~= 'skipped'
 end
 
+local function is_taken_in(entry)
+  return entry and entry.state ~= 'cancelled' and entry.mode ~= 'look'
+end
+
 -- Returns a held entry to the waiting, in `lane`.
 local function give_back(key, entry, lane)
   take(key, entry)
@@ -138,14 +142,17 @@ function ops.admit(their_since, lane, known_only)
   for i = 5, #ARGV, 3 do
     local key, etag, time = ARGV[i], ARGV[i + 1], math.min(tonumber(ARGV[i + 2]) or now, now)
     local entry = get(key)
+    -- Neither a listing of older images nor a deletion (of an old version, say) takes an image in.
+    local takes_in = known_only ~= '1' and etag ~= UNKNOWN
+    local mode = (takes_in or is_taken_in(entry)) and 'work' or 'look'
     if known_only == '1' and (not entry or entry.state == 'cancelled') then
       left_out = left_out + (entry and 0 or 1)
     elseif not entry then
-      start(key, lane, 'work', time, etag)
+      start(key, lane, mode, time, etag)
       admitted = admitted + 1
-    elseif etag == UNKNOWN or etag ~= entry.etag or is_stale(entry) or entry.state == 'cancelled'
-        or (entry.mode == 'look' and known_only ~= '1') then
-      restart(key, entry, lane, known_only == '1' and entry.mode == 'look' and 'look' or 'work', time, etag)
+    elseif etag == UNKNOWN or etag ~= entry.etag or is_stale(entry)
+        or (takes_in and not is_taken_in(entry)) then
+      restart(key, entry, lane, mode, time, etag)
       admitted = admitted + 1
     elseif entry.state == 'waiting' and entry.lane == 'backfill' and lane == 'live' then
       take(key, entry)
@@ -163,7 +170,7 @@ function ops.revisit(mode)
     local key = ARGV[i]
     local entry = get(key)
     if entry then
-      local wanted = mode == 'look' and entry.state ~= 'cancelled' and entry.mode ~= 'look'
+      local wanted = mode == 'look' and is_taken_in(entry)
       restart(key, entry, 'backfill', wanted and 'work' or mode, now, entry.etag)
     else
       start(key, 'backfill', mode, now, UNKNOWN)

@@ -3,7 +3,7 @@
 from functools import lru_cache
 
 from pixmill.config import Models
-from pixmill.ledger.entries import Outcome
+from pixmill.ledger.entries import Mode, Outcome
 from pixmill.records import Caption
 from pixmill.settings import Settings
 from pixmill.stages import Stage
@@ -36,7 +36,9 @@ class CaptionWriter:
         if record is None or record.tags is None or record.failed_in(Stage.ANALYZE):
             job.wait_for(Stage.ANALYZE)
         elif needs_caption(record, self.models, job.mode):
-            return job.load(self._captioner.square)
+            if job.mode is not Mode.LOOK:
+                return job.load(self._captioner.square)
+            job.wait_for(Stage.CAPTION)
         elif record.error:
             job.stay_failed(record.error)
         else:

@@ -45,6 +45,8 @@ class Job:
             self._stored = self._mill.records.read(self.key)
             if self._stored.record or self.mode is Mode.LOOK:
                 self._version = self._mill.images.version(self.key)
+        if self.mode is Mode.LOOK and self._is_wanted():
+            self.mode = Mode.WORK
         return self._matching_record()
 
     def load(self, square: Square) -> Pixels:
@@ -112,10 +114,6 @@ class Job:
                 yield
             except (BadImage, Refused) as error:
                 self._fail(Failure(stage=self._stage, code=error.code, message=str(error)))
-        except Refused as error:
-            # Not even its version may be known, so there is nothing for a record to describe.
-            failure = Failure(stage=self._stage, code=error.code, message=str(error))
-            self.stay_failed(failure, Outcome.FAILED)
         except Missing:
             self._drop_record(State.GONE, Outcome.DELETED)
         except NotAnImage:
@@ -168,6 +166,10 @@ class Job:
         if self._entry.lane is Lane.SUSPECT and not self._is_attempted:
             self._is_attempted = True
             self._mill.ledger.attempt(self._batch, self.key)
+
+    def _is_wanted(self) -> bool:
+        config, version = self._mill.ledger.config(), self._version
+        return bool(config and version and config.intake.wants(self.key, version.modified))
 
     def _is_held(self) -> bool:
         return self._mill.ledger.holds(self._batch, self.key)

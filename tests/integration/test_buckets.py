@@ -1,0 +1,367 @@
+"""Buckets as people really have them."""
+
+import io
+import sys
+import time
+
+from boto3.s3.transfer import TransferConfig
+from minio import MinioAdmin
+from minio.credentials import StaticProvider
+
+from pixmill.local.home import Stack
+from pixmill.local.servers import EVENTS_ARN, answers
+from tests.support.audit import audit
+from tests.support.metrics import scrape, total
+from tests.support.pictures import picture, sha256
+from tests.support.proxy import SLOW_DOWN, s3_error
+from tests.support.rig import Running, eventually
+
+
+def next_second(fleet):
+    now = fleet.mill.images.now()
+    eventually(lambda: fleet.mill.images.now() > now)
+
+
+def test_an_overwritten_image_is_redone_and_a_deleted_one_loses_its_record(fleet):
+    fleet.dispatcher()
+    fleet.worker()
+    for seed, key in enumerate(["a.jpg", "b.jpg", "c.jpg", "d"]):
+        fleet.put(key, picture(seed))
+    fleet.settle(done=4)
+
+    fleet.put("a.jpg", picture(10))
+    fleet.delete("b.jpg")
+    fleet.put("c.jpg", b"no longer an image")
+    fleet.put("d", b"nor this, and it has no such name")
+    fleet.settle(done=1, failed=1, skipped=1)
+
+    assert fleet.record("a.jpg")["source"]["sha256"] == sha256(picture(10))
+    assert audit(fleet) == []
+
+
+def test_any_legal_key_gets_its_record(fleet):
+    keys = [
+        "with space.jpg",
+        "plus+sign%20and%.jpg",
+        "写真/Ünïcödé 🌅.jpg",
+        "tab\tand\nnewline.jpg",
+        "a&b=c?d#e<f>'\".jpg",
+        "glob[*]\\.jpg",
+        " ",
+        "n" * 251 + ".jpg",
+        ("d" * 200 + "/") * 5 + "e" * 15 + ".jpg",
+        "shadow",
+        "shadow.json/inner.jpg",
+    ]
+    assert len(keys[8].encode()) == 1024
+    fleet.dispatcher()
+    fleet.worker()
+    for seed, key in enumerate(keys):
+        fleet.put(key, picture(seed))
+    fleet.settle(done=len(keys))
+    assert audit(fleet) == []
+    assert fleet.json("show", keys[8])["source"]["key"] == keys[8]
+    assert fleet.json("status", "--prefix", "glob[*]\\")["done"] == 1
+
+    # With no event and no ledger, only its hashed record says that the image was there.
+    fleet.processes[0].kill()
+    fleet.delete(keys[8])
+    fleet.mill.redis.flushall()
+    fleet.dispatcher()
+    fleet.settle(done=len(keys) - 1)
+    assert audit(fleet) == []
+    assert len(fleet.decoded()) == len(keys)
+
+
+def test_what_is_not_an_image_is_skipped_and_not_downloaded(fleet):
+    video = b"\0\0\0\x18ftypmp42\0\0\0\0mp42isom" + bytes(5_000_000)
+    others = {
+        "folder/": b"",
+        "folder/.DS_Store": b"\0\0\0\x01Bud1" + bytes(6000),
+        "folder/._photo.jpg": b"\0\x05\x16\x07" + bytes(100),
+        "folder/photo.xmp": b"<x:xmpmeta/>",
+        "folder/clip.mp4": video,
+        "folder/empty": b"",
+    }
+    fleet.dispatcher()
+    fleet.worker()
+    for key, body in others.items():
+        fleet.put(key, body)
+    fleet.put("folder/an-image-all-the-same.bin", picture(1, format="PNG", size=(1, 1)))
+    fleet.settle(done=1, skipped=len(others))
+
+    assert len(fleet.listing(fleet.results, "records/")) == 1
+    (slot,) = fleet.mill.roster.alive()
+    assert total(scrape(slot.metrics), "pixmill_read_bytes_total") < 20_000
+
+    fleet.delete("folder/")
+    fleet.delete("folder/clip.mp4")
+    fleet.settle(done=1, skipped=len(others) - 2)
+
+
+def test_connecting_a_full_bucket_starts_no_backfill_until_a_scan(servers, new_fleet):
+    with new_fleet(servers, events=False, listing_interval=0.5) as fleet:
+        old = {f"{year}/{n}.jpg": picture(year + n * 9) for year in (2023, 2024) for n in range(3)}
+        for key, image in old.items():
+            fleet.put(key, image)
+        next_second(fleet)
+        fleet.dispatcher()
+        fleet.worker()
+        fleet.put("new.jpg", picture(1))
+        fleet.settle(done=1, unscanned=6)
+        assert "pixmill scan" in fleet.cli("status").stdout
+
+        size = sum(map(len, old.values()))
+        assert fleet.json("scan", "--dry-run") == {
+            "objects": 7,
+            "images": 6,
+            "bytes": size,
+            "others": 0,
+        }
+        assert fleet.json("scan", f"s3://{fleet.images}/2023/") == {"objects": 3, "admitted": 3}
+        fleet.settle(done=4, unscanned=3)
+        fleet.mill.redis.flushall()
+        fleet.settle(done=4, unscanned=3)
+        assert len(fleet.decoded()) == 4
+
+
+def test_a_failed_partial_or_empty_listing_deletes_nothing(fleet, proxy):
+    fleet.dispatcher(AWS_ENDPOINT_URL=proxy.url)
+    fleet.worker(AWS_ENDPOINT_URL=proxy.url)
+    for seed in range(4):
+        fleet.put(f"{seed}.jpg", picture(seed))
+    fleet.settle(done=4)
+    records = fleet.listing(fleet.results, "records/")
+
+    def lists_images(request):
+        return request.path.rstrip("/") == f"/{fleet.images}" and "list-type" in request.query
+
+    proxy.meddle = lambda request: lists_images(request) and SLOW_DOWN
+    fleet.mill.ledger.call_for_listing()
+    eventually(lambda: "Listing: Storage answers 503" in fleet.logs())
+
+    one = (
+        f"<Contents><Key>0.jpg</Key><ETag>{fleet.record('0.jpg')['source']['etag']}</ETag>"
+        "<Size>1</Size><LastModified>2099-01-01T00:00:00Z</LastModified></Contents>"
+    )
+    for contents in (one, ""):
+        page = f"<ListBucketResult>{contents}</ListBucketResult>".encode()
+        proxy.meddle = lambda request, page=page: lists_images(request) and (200, page)
+        fleet.list_now()
+        fleet.settle(done=4)
+
+    assert fleet.outcomes()["unchanged"] >= 3 + 4
+    assert fleet.listing(fleet.results, "records/") == records
+
+
+def test_a_vanished_image_bucket_deletes_no_record(fleet, proxy):
+    fleet.dispatcher()
+    worker = fleet.worker(AWS_ENDPOINT_URL=proxy.url)
+    fleet.put("a.jpg", picture(1))
+    fleet.settle(done=1)
+
+    gone = s3_error(404, "NoSuchBucket", "The specified bucket does not exist")
+    proxy.meddle = lambda request: request.path.startswith(f"/{fleet.images}") and gone
+    fleet.json("reprocess", "a.jpg")
+    eventually(lambda: "There is no bucket" in worker.log.read_text())
+
+    assert "tags" in fleet.record("a.jpg")
+
+
+def test_prefixes_choose_the_images_and_narrowing_them_deletes_nothing(fleet):
+    wide = fleet.dispatcher(include="photos/, scans/", exclude="photos/private/")
+    fleet.worker()
+    for seed, key in enumerate(["photos/a.jpg", "scans/b.jpg", "photos/private/c.jpg", "d.jpg"]):
+        fleet.put(key, picture(seed))
+    assert fleet.json("scan")["objects"] == 2
+    fleet.settle(done=2)
+    records = fleet.listing(fleet.results, "records/")
+    assert len(records) == len(fleet.decoded()) == 2
+
+    wide.terminate()
+    fleet.dispatcher(include="photos/")
+    fleet.settle(done=2)
+    fleet.mill.redis.flushall()
+    fleet.settle(done=1)
+    assert fleet.listing(fleet.results, "records/") == records
+
+
+def test_a_versioned_bucket_is_followed_through_delete_markers_and_rollbacks(fleet):
+    for bucket in (fleet.images, fleet.results):
+        fleet.s3.put_bucket_versioning(Bucket=bucket, VersioningConfiguration={"Status": "Enabled"})
+    fleet.dispatcher()
+    fleet.worker()
+    where = {"Bucket": fleet.images, "Key": "a.jpg"}
+
+    def record_is_of(image):
+        eventually(
+            lambda: (fleet.record("a.jpg") or {}).get("source", {}).get("sha256") == sha256(image)
+        )
+
+    fleet.put("a.jpg", picture(1))
+    second = fleet.s3.put_object(**where, Body=picture(2))["VersionId"]
+    record_is_of(picture(2))
+    marker = fleet.s3.delete_object(**where)["VersionId"]
+    fleet.settle()
+    assert fleet.record("a.jpg") is None
+    fleet.s3.delete_object(**where, VersionId=marker)
+    record_is_of(picture(2))
+    fleet.s3.delete_object(**where, VersionId=second)
+    record_is_of(picture(1))
+    fleet.settle(done=1)
+
+
+def test_expiring_an_old_version_takes_no_older_image_in(fleet):
+    fleet.s3.put_bucket_versioning(
+        Bucket=fleet.images, VersioningConfiguration={"Status": "Enabled"}
+    )
+    where = {"Bucket": fleet.images, "Key": "a.jpg"}
+    first = fleet.s3.put_object(**where, Body=picture(1))["VersionId"]
+    fleet.put("a.jpg", picture(2))
+    next_second(fleet)
+    fleet.dispatcher()
+    fleet.worker()
+
+    fleet.s3.delete_object(**where, VersionId=first)
+    eventually(lambda: fleet.outcomes() == {"unchanged": 1})
+
+    assert fleet.decoded() == []
+
+
+def test_a_large_multipart_upload_is_done_once(fleet):
+    fleet.dispatcher()
+    fleet.worker()
+    image = picture(1, format="BMP", size=(4000, 3000))
+    parts = TransferConfig(multipart_threshold=2**23, multipart_chunksize=2**23)
+    fleet.s3.upload_fileobj(io.BytesIO(image), fleet.images, "big.bmp", Config=parts)
+    fleet.settle(done=1)
+    fleet.list_now()
+    fleet.settle(done=1)
+
+    source = fleet.record("big.bmp")["source"]
+    assert (source["etag"][-2:], source["sha256"]) == ("-5", sha256(image))
+    assert fleet.outcomes() == {"done": 1}
+
+
+def test_denied_access_has_its_own_code(fleet, servers, tmp_path):
+    stack, user, secret = servers.stack, f"reader-{fleet.images}", Stack().secret_key
+    admin = MinioAdmin(
+        endpoint=stack.address("minio"),
+        credentials=StaticProvider(stack.access_key, stack.secret_key),
+        secure=False,
+    )
+    private = f"arn:aws:s3:::{fleet.images}/private/*"
+    statements = [
+        {"Effect": "Allow", "Action": ["s3:*"], "Resource": ["arn:aws:s3:::*"]},
+        {"Effect": "Deny", "Action": ["s3:GetObject"], "Resource": [private]},
+    ]
+    admin.user_add(user, secret)
+    admin.policy_add(user, policy={"Version": "2012-10-17", "Statement": statements})
+    admin.policy_set(user, user=user)
+    fleet.dispatcher()
+    fleet.worker(AWS_ACCESS_KEY_ID=user, AWS_SECRET_ACCESS_KEY=secret)
+
+    etag = fleet.put("private/a.jpg", picture(1))
+    fleet.put("public/b.jpg", picture(2))
+    fleet.settle(done=1, failed=1)
+
+    record = fleet.record("private/a.jpg")
+    assert (record["error"]["code"], record["source"]["etag"]) == ("access_denied", etag)
+
+
+def test_archived_objects_and_unusable_kms_keys_have_their_own_codes(fleet, proxy):
+    # MinIO has no archive that refuses a read, so the proxy gives AWS's answers.
+    answers = {
+        "cold.jpg": s3_error(
+            403, "InvalidObjectState", "The operation is not valid for the object"
+        ),
+        "disabled.jpg": s3_error(400, "KMS.DisabledException", "The key is disabled."),
+        "denied.jpg": s3_error(403, "AccessDenied", "Not authorized to perform: kms:Decrypt"),
+    }
+    proxy.meddle = lambda request: (
+        request.method == "GET" and answers.get(request.path.split("/")[-1])
+    )
+    fleet.dispatcher()
+    fleet.worker(AWS_ENDPOINT_URL=proxy.url)
+    for seed, key in enumerate(answers):
+        fleet.put(key, picture(seed))
+    fleet.settle(failed=3)
+    codes = [fleet.record(key)["error"]["code"] for key in answers]
+    assert codes == ["archived", "kms_key_unusable", "kms_key_unusable"]
+
+    answers.clear()
+    assert fleet.json("retry") == {"queued": 3}
+    fleet.settle(done=3)
+    assert audit(fleet) == []
+
+
+def test_a_rate_limit_spreads_the_work_over_time(fleet):
+    fleet.dispatcher()
+    fleet.worker(processes=2)
+    assert fleet.json("limit", "5") == {"rate_limit": 5}
+    started = time.monotonic()
+    for seed in range(20):
+        fleet.put(f"{seed}.jpg", picture(seed))
+    fleet.settle(done=20)
+
+    # A second's worth may go at once. No machine is too slow for this to hold.
+    assert time.monotonic() - started >= (20 - 5) / 5
+
+
+def test_connect_keeps_the_buckets_other_notification_rules(servers, new_fleet):
+    with new_fleet(servers, events=False) as fleet:
+        theirs = {"QueueArn": EVENTS_ARN, "Events": ["s3:ObjectAccessed:Head"]}
+        fleet.s3.put_bucket_notification_configuration(
+            Bucket=fleet.images, NotificationConfiguration={"QueueConfigurations": [theirs]}
+        )
+
+        assert fleet.json("connect", EVENTS_ARN)["added"] is True
+        assert fleet.json("connect", EVENTS_ARN)["added"] is False
+
+        rules = fleet.s3.get_bucket_notification_configuration(Bucket=fleet.images)
+        assert [rule["Events"] for rule in rules["QueueConfigurations"]] == [
+            theirs["Events"],
+            ["s3:ObjectCreated:*", "s3:ObjectRemoved:*"],
+        ]
+
+
+def test_aws_events_arrive_through_sqs(servers, new_fleet, tmp_path):
+    """moto stands in for both S3 and SQS, and sends the events itself."""
+    address = Stack().with_free_ports().address("minio")
+    with new_fleet(servers, events=False) as fleet:
+        host, port = address.split(":")
+        moto = [sys.executable, "-m", "moto.server", "-H", host, "-p", port]
+        fleet.processes.append(Running(moto, fleet.variables, tmp_path / "moto.log"))
+        eventually(lambda: answers(address, "/moto-api/"))
+        fleet.set(AWS_ENDPOINT_URL=f"http://{address}")
+        fleet.s3.close()
+        fleet.s3, sqs = fleet.client(), fleet.client("sqs")
+        for bucket in (fleet.images, fleet.results):
+            fleet.s3.create_bucket(Bucket=bucket)
+        url, other = (sqs.create_queue(QueueName=name)["QueueUrl"] for name in ("pixmill", "other"))
+        arn = sqs.get_queue_attributes(QueueUrl=other, AttributeNames=["QueueArn"])["Attributes"]
+        theirs = {"Id": "theirs", "QueueArn": arn["QueueArn"], "Events": ["s3:ObjectTagging:Put"]}
+        fleet.s3.put_bucket_notification_configuration(
+            Bucket=fleet.images, NotificationConfiguration={"QueueConfigurations": [theirs]}
+        )
+        fleet.set(sqs_url=url)
+
+        assert fleet.json("connect")["added"] is True
+        fleet.dispatcher()
+        fleet.worker()
+        fleet.settle()
+        sqs.send_message(QueueUrl=url, MessageBody="not JSON")
+        keys = ["a b+c.jpg", "odd//../path.jpg"]
+        for seed, key in enumerate(keys):
+            fleet.put(key, picture(seed))
+        fleet.settle(done=2)
+        fleet.delete(keys[0])
+        fleet.settle(done=1)
+
+        assert audit(fleet) == []
+        rules = fleet.s3.get_bucket_notification_configuration(Bucket=fleet.images)
+        assert [rule["Id"] for rule in rules["QueueConfigurations"]] == ["theirs", "pixmill"]
+        counts = ["ApproximateNumberOfMessages", "ApproximateNumberOfMessagesNotVisible"]
+        left = lambda: sqs.get_queue_attributes(QueueUrl=url, AttributeNames=counts)["Attributes"]  # noqa: E731
+        eventually(lambda: set(left().values()) == {"0"})
+        sqs.close()

@@ -1,0 +1,230 @@
+"""The ledger's script on a real Redis."""
+
+import uuid
+from collections import Counter
+
+import pytest
+from hypothesis import settings
+from hypothesis import strategies as st
+from hypothesis.stateful import RuleBasedStateMachine, invariant, rule, run_state_machine_as_test
+from redis import Redis
+
+from pixmill.config import Config, Intake, default_models
+from pixmill.ledger import Ledger, OutdatedConfig, Verdict
+from pixmill.ledger.entries import Lane, Mode, Outcome, Sighting, State
+from pixmill.records import Failure
+from pixmill.stages import Stage
+
+CONFIG = Config(
+    revision=1,
+    models=default_models().model_copy(update={"words": ["cat"]}),
+    intake=Intake(since=0),
+)
+DONE = Verdict(state=State.DONE, stage=Stage.ANALYZE, outcome=Outcome.DONE, etag="v1")
+
+
+@pytest.fixture
+def redis(servers):
+    with Redis.from_url(
+        servers.stack.variables()["PIXMILL_REDIS_URL"], decode_responses=True
+    ) as client:
+        yield client
+
+
+def new_ledger(redis):
+    ledger = Ledger(redis, f"{uuid.uuid4().hex}:")
+    ledger.mirror(CONFIG)
+    return ledger
+
+
+@pytest.fixture
+def ledger(redis):
+    return new_ledger(redis)
+
+
+def admit(ledger, keys, lane=Lane.LIVE, etag="v1"):
+    return ledger.admit([Sighting(key=key, etag=etag) for key in keys], CONFIG, lane)[0]
+
+
+def claim(ledger, batch, *, most=100, slots=1, lease=60, plan=CONFIG.models.plan):
+    entries = ledger.claim(batch, Stage.ANALYZE, plan=plan, most=most, slots=slots, lease=lease)
+    return [entry.key for entry in entries]
+
+
+def test_a_new_upload_overtakes_a_backfill(ledger):
+    admit(ledger, [f"old-{n}" for n in range(1000)], Lane.BACKFILL)
+    admit(ledger, ["new"])
+    assert claim(ledger, "b", most=2) == ["new", "old-0"]
+
+
+def test_a_small_backlog_is_shared_among_the_processes(ledger):
+    admit(ledger, "abcdefghij")
+    assert len(claim(ledger, "b", slots=4)) == 3
+
+
+def test_only_the_holder_can_settle_and_only_once(ledger):
+    admit(ledger, "a")
+    claim(ledger, "late", lease=0)
+    assert ledger.recover(lapsed=True) == ["late"]
+    claim(ledger, "next")
+
+    accepted = [ledger.settle(batch, "a", DONE) is not None for batch in ("late", "next", "next")]
+
+    assert accepted == [False, True, False]
+    assert not ledger.renew("late", 60)
+    assert ledger.outcomes() == {(Stage.ANALYZE, Outcome.DONE): 1}
+
+
+def test_the_images_of_a_lapsed_lease_come_back_one_at_a_time(ledger):
+    admit(ledger, "abc")
+    claim(ledger, "dead", lease=0)
+    admit(ledger, "xy")
+    ledger.recover(lapsed=True)
+    assert [claim(ledger, batch) for batch in "1234"] == [["a"], ["b"], ["c"], ["x", "y"]]
+
+
+def test_an_image_overwritten_while_held_waits_for_its_holder_and_then_starts_again(ledger):
+    admit(ledger, "a")
+    claim(ledger, "first")
+    admit(ledger, "a", etag="v2")
+    assert claim(ledger, "second") == []
+    ledger.settle("first", "a", DONE)
+    assert claim(ledger, "second") == ["a"]
+
+
+def test_a_worker_with_other_models_gets_nothing(ledger):
+    admit(ledger, "a")
+    assert claim(ledger, "b", plan="other") == []
+
+
+def test_an_older_config_neither_replaces_a_newer_one_nor_undoes_a_cancel(ledger):
+    ledger.mirror(CONFIG.with_intake(since=5.0).model_copy(update={"revision": 2}))
+    ledger.mirror(CONFIG)
+    assert ledger.config().intake.since == 5
+    with pytest.raises(OutdatedConfig):
+        admit(ledger, "a")
+
+
+keys = st.sampled_from(["a", "b c", "d/*", "é\n"])
+batches = st.sampled_from(["one", "two", "three"])
+FAILURE = Failure(stage="analyze", code="corrupt", message="It is corrupt.")
+
+
+class LedgerMachine(RuleBasedStateMachine):
+    """Whatever happens in whatever order, the books balance and all work can still be finished."""
+
+    def __init__(self, redis):
+        super().__init__()
+        self.redis, self.ledger, self.config = redis, new_ledger(redis), CONFIG
+        self.accepted = 0
+        # Keys of which there has been news since a worker last began on them.
+        self.unseen = set()
+
+    @rule(
+        key=keys,
+        etag=st.sampled_from(["v1", "v 2", None]),
+        known_only=st.booleans(),
+        is_live=st.booleans(),
+    )
+    def admit(self, key, etag, known_only, is_live):
+        lane = Lane.LIVE if is_live else Lane.BACKFILL
+        sightings = [Sighting(key=key, etag=etag)]
+        if self.ledger.admit(sightings, self.config, lane, known_only=known_only)[0]:
+            self.unseen.add(key)
+
+    @rule(key=keys, mode=st.sampled_from(Mode))
+    def revisit(self, key, mode):
+        self.ledger.revisit([key], mode)
+        self.unseen.add(key)
+
+    @rule(
+        batch=batches,
+        stage=st.sampled_from(Stage),
+        most=st.integers(1, 3),
+        lease=st.sampled_from([0, 60]),
+    )
+    def claim(self, batch, stage, most, lease):
+        plan = self.config.models.plan
+        entries = self.ledger.claim(batch, stage, plan=plan, most=most, slots=1, lease=lease)
+        assert len(entries) <= most
+        self.unseen -= {entry.key for entry in entries}
+
+    @rule(
+        batch=batches,
+        state=st.sampled_from(sorted(set(State) - {State.HELD})),
+        stage=st.sampled_from(Stage),
+    )
+    def settle(self, batch, state, stage):
+        verdict = Verdict(
+            state=state, stage=stage, outcome=Outcome.DONE, etag="v1", failure=FAILURE
+        )
+        for key in ["a", "b c", "d/*", "é\n"]:
+            self.accepted += self.ledger.settle(batch, key, verdict) is not None
+
+    @rule(batch=batches, key=keys, how=st.sampled_from(["postpone", "suspect", "attempt"]))
+    def stumble(self, batch, key, how):
+        getattr(self.ledger, how)(batch, key, *([0] if how == "postpone" else []))
+
+    @rule(batch=batches)
+    def release(self, batch):
+        self.ledger.release(batch)
+
+    @rule(lapsed=st.booleans())
+    def recover(self, lapsed):
+        self.ledger.recover(lapsed=lapsed)
+
+    @rule(key=keys)
+    def cancel(self, key):
+        self.ledger.cancel([key])
+        self.unseen.discard(key)
+
+    @rule()
+    def demote(self):
+        self.ledger.demote_waiting()
+
+    @rule()
+    def change_models(self):
+        models = self.config.models.model_copy(update={"captions": not self.config.models.captions})
+        self.config = self.config.model_copy(
+            update={"models": models, "revision": self.config.revision + 1}
+        )
+        self.ledger.mirror(self.config)
+
+    @invariant()
+    def the_books_balance(self):
+        space = self.ledger.namespace
+        entries = [entry for page in self.ledger.pages() for entry in page]
+        lanes = [f"{space}waiting:{stage}:{lane}" for stage in Stage for lane in Lane]
+        queued = [
+            key for lane in [*lanes, f"{space}later"] for key in self.redis.zrange(lane, 0, -1)
+        ]
+        held = [
+            key
+            for one in self.ledger.batches()
+            for key in self.redis.smembers(f"{space}batch:{one}")
+        ]
+
+        def those(state):
+            return sorted(entry.key for entry in entries if entry.state is state)
+
+        assert +self.ledger.counts() == Counter((entry.state, entry.stage) for entry in entries)
+        assert sorted(queued) == those(State.WAITING)
+        assert sorted(held) == those(State.HELD)
+        assert sorted(self.ledger.failures()) == those(State.FAILED)
+        assert self.ledger.outcomes().total() == self.accepted
+        assert self.unseen <= {entry.key for entry in entries if entry.is_pending}
+
+    def teardown(self):
+        for batch in self.ledger.batches():
+            self.ledger.release(batch)
+        self.ledger.recover(lapsed=True)
+        for stage in [*Stage, Stage.ANALYZE]:
+            while self.ledger.backlog(stage)[0]:
+                self.claim("last", stage, 3, 60)
+                self.settle("last", State.DONE, stage)
+        assert not any(entry.is_pending for page in self.ledger.pages() for entry in page)
+
+
+def test_the_books_balance_whatever_happens(redis):
+    quick = settings(max_examples=60, stateful_step_count=40)
+    run_state_machine_as_test(lambda: LedgerMachine(redis), settings=quick)

@@ -1,0 +1,72 @@
+"""A mistake gets one clear line and a non-zero exit."""
+
+import socket
+
+import pytest
+
+from pixmill_models.devices import choose_device
+
+
+def assert_one_line(result, *words):
+    assert (result.returncode, result.stdout) == (1, "")
+    (line,) = result.stderr.splitlines()
+    assert all(word in line for word in words), line
+
+
+@pytest.fixture
+def closed_port():
+    with socket.socket() as unlistening:
+        unlistening.bind(("127.0.0.1", 0))
+        yield unlistening.getsockname()[1]
+
+
+@pytest.mark.parametrize(
+    ("command", "settings", "words"),
+    [
+        ("status", {"AWS_SECRET_ACCESS_KEY": "wrong"}, "refuses the access keys"),
+        ("worker", {"AWS_ACCESS_KEY_ID": "wrong"}, "refuses the access keys"),
+        ("status", {"AWS_ACCESS_KEY_ID": "", "AWS_SECRET_ACCESS_KEY": ""}, "No keys"),
+        ("status", {"AWS_ENDPOINT_URL": "not an address"}, "Bad AWS_* setting"),
+        ("scan", {"image_bucket": "nowhere"}, "no bucket 'nowhere'"),
+        ("dispatcher", {"results_bucket": "nowhere"}, "no bucket 'nowhere'"),
+        ("status", {"image_bucket": ""}, "PIXMILL_IMAGE_BUCKET"),
+        ("dispatcher", {"image_bucket": "same", "results_bucket": "same"}, "its own output"),
+        ("worker", {"batch_size": "many"}, "PIXMILL_BATCH_SIZE"),
+        ("worker", {"devise": "cpu"}, "Did you mean PIXMILL_DEVICE?"),
+        ("status", {"redis_url": "localhost:6379"}, "PIXMILL_REDIS_URL"),
+        ("status", {"redis_url": "", "home": "/nonexistent"}, "pixmill up"),
+        ("dispatcher", {"words": "/nonexistent/words.txt"}, "word list"),
+        ("worker --queues tags", {}, "no queue 'tags'"),
+        ("upload /nonexistent", {}, "no file or folder"),
+        ("run /nonexistent", {}, "no file or folder"),
+        ("run . --out /nonexistent/out.jsonl", {}, "Cannot write"),
+        ("scan s3://elsewhere/a", {}, "not 'elsewhere'"),
+        ("show nothing.jpg", {}, "no record"),
+        ("limit fast", {}, "not 'fast'"),
+    ],
+)
+def test_a_mistake_gets_one_line(fleet, command, settings, words):
+    assert_one_line(fleet.cli(*command.split(), **settings), words)
+
+
+def test_unreachable_servers_are_named_without_their_passwords(fleet, closed_port):
+    address = f"127.0.0.1:{closed_port}"
+    assert_one_line(fleet.cli("status", AWS_ENDPOINT_URL=f"http://{address}"), "storage", address)
+    for where in (address, fleet.servers.stack.address("redis")):
+        result = fleet.cli("status", redis_url=f"redis://:hunter2@{where}")
+        assert_one_line(result, "Redis", where)
+        assert "hunter2" not in result.stderr
+
+
+def test_a_taken_metrics_port_is_an_error(fleet, closed_port):
+    assert_one_line(fleet.cli("worker", metrics_port=closed_port), "PIXMILL_METRICS_PORT")
+
+
+def test_a_captioner_is_refused_as_the_backbone(fleet, small_captioner):
+    assert_one_line(fleet.cli("dispatcher", backbone=small_captioner), "not a fixed-resolution")
+
+
+def test_cuda_where_there_is_none_is_an_error(fleet):
+    if choose_device() == "cuda":
+        fleet.set(CUDA_VISIBLE_DEVICES="")
+    assert_one_line(fleet.cli("worker", device="cuda"), "no usable GPU")

@@ -1,0 +1,179 @@
+"""Workers die, freeze and choke. No image is lost, and none is counted twice."""
+
+import signal
+
+import psutil
+import pytest
+
+from pixmill.roster import ready
+from tests.support.audit import audit
+from tests.support.pictures import picture, sha256
+from tests.support.rig import eventually
+
+pytestmark = pytest.mark.full
+
+
+def hold_a_batch(fleet, images):
+    """Have the one worker claim all of `images` together. Its first batch is a single image."""
+    fleet.put("first.jpg", picture(1000))
+    fleet.settle(done=1)
+    fleet.mill.configure(lambda config: config.with_intake(paused=True))
+    for key, image in images.items():
+        fleet.put(key, image)
+    eventually(lambda: fleet.status().pending == len(images))
+    fleet.mill.configure(lambda config: config.with_intake(paused=False))
+
+
+def test_a_killed_workers_images_are_taken_up_within_30_seconds_by_default(fleet):
+    del fleet.variables["PIXMILL_LEASE_SECONDS"]
+    fleet.dispatcher()
+    doomed = fleet.worker()
+    hold_a_batch(fleet, {f"{seed}.jpg": picture(seed, mark="gate:open") for seed in range(6)})
+    eventually(lambda: fleet.status().stages["analyze"].running == 6)
+    fleet.worker()
+
+    doomed.kill()
+    (fleet.folder / "open").touch()
+    fleet.settle(done=7, seconds=30)
+
+    assert audit(fleet) == []
+    assert fleet.outcomes() == {"done": 7}
+
+
+def test_killing_only_a_workers_first_process_leaves_none_of_the_others(fleet):
+    fleet.dispatcher()
+    worker = fleet.worker()
+    family = worker.family()
+
+    worker.process.kill()
+
+    def is_dead(member):
+        try:
+            return member.status() == psutil.STATUS_ZOMBIE
+        except psutil.NoSuchProcess:
+            return True
+
+    assert len(family) >= 3
+    eventually(lambda: all(map(is_dead, family)))
+
+
+def test_a_healthy_task_that_outlasts_several_leases_is_started_once(fleet):
+    fleet.dispatcher()
+    fleet.worker(processes=2)
+    fleet.put("slow.jpg", picture(1, mark="sleep:10"))
+    fleet.settle(done=1)
+
+    assert len(fleet.decoded()) == 1
+    assert fleet.outcomes() == {"done": 1}
+
+
+def test_a_frozen_workers_late_writes_replace_nothing_and_bring_nothing_back(fleet):
+    fleet.dispatcher()
+    sleeper = fleet.worker()
+    keys = ["overwritten.jpg", "deleted.jpg", "untouched.jpg"]
+    hold_a_batch(fleet, {key: picture(seed, mark="gate:open") for seed, key in enumerate(keys)})
+    eventually(lambda: len(fleet.decoded()) == 4)
+    sleeper.freeze()
+    (fleet.folder / "open").touch()
+    fleet.put("overwritten.jpg", picture(50))
+    fleet.delete("deleted.jpg")
+    fleet.worker()
+    fleet.settle(done=3)
+    records = fleet.listing(fleet.results, "records/")
+
+    sleeper.thaw()
+    sleeper.terminate()
+    fleet.list_now()
+    fleet.settle(done=3)
+
+    assert fleet.listing(fleet.results, "records/") == records
+    assert audit(fleet) == []
+    assert fleet.outcomes()["done"] == 3
+
+
+def test_writes_that_arrive_long_after_their_worker_died_are_refused_or_undone(fleet, proxy):
+    fleet.dispatcher()
+    doomed = fleet.worker(AWS_ENDPOINT_URL=proxy.url)
+    held, gate = [], fleet.folder / "open"
+
+    def delay_writes(request):
+        if request.method == "PUT" and "first" not in request.path:
+            held.append(request.path)
+            eventually(gate.exists)
+
+    proxy.meddle = delay_writes
+    hold_a_batch(fleet, {"overwritten.jpg": picture(1), "deleted.jpg": picture(2)})
+    eventually(lambda: len(held) == 2)
+    doomed.kill()
+    fleet.put("overwritten.jpg", picture(3))
+    fleet.delete("deleted.jpg")
+    fleet.worker()
+    fleet.settle(done=2)
+
+    gate.touch()
+    eventually(lambda: fleet.record("deleted.jpg"))
+    fleet.list_now()
+    fleet.settle(done=2)
+
+    assert fleet.record("deleted.jpg") is None
+    assert audit(fleet) == []
+
+
+@pytest.mark.parametrize("mark", ["crash", "hang", "raise"])
+def test_an_image_that_wrecks_its_process_fails_alone_after_a_few_tries(fleet, mark):
+    fleet.set(time_limit=2, attempts=2, lease_seconds=2)
+    fleet.dispatcher()
+    fleet.worker()
+    images = {f"{seed}.jpg": picture(seed) for seed in range(7)}
+    images["3.jpg"] = picture(3, mark=mark)
+    hold_a_batch(fleet, images)
+    fleet.settle(done=7, failed=1, seconds=90)
+
+    assert fleet.record("3.jpg")["error"]["code"] == "crashed"
+    assert fleet.decoded().count(sha256(images["3.jpg"])) == 3  # in its batch, then twice alone
+    assert audit(fleet) == []
+
+    fleet.mill.redis.flushall()
+    fleet.settle(done=7, failed=1)
+    assert fleet.decoded().count(sha256(images["3.jpg"])) == 3
+
+
+def test_a_batch_that_runs_out_of_memory_is_split(fleet):
+    fleet.dispatcher()
+    worker = fleet.worker(IMAGES_THAT_FIT=3)
+    hold_a_batch(fleet, {f"{seed}.jpg": picture(seed) for seed in range(16)})
+    fleet.settle(done=17)
+
+    assert "Out of memory with 16 images" in worker.log.read_text()
+    assert len(fleet.decoded()) == 17
+    assert audit(fleet) == []
+
+
+def test_sigterm_lets_a_short_batch_finish(fleet):
+    fleet.dispatcher()
+    worker = fleet.worker()
+    hold_a_batch(fleet, {f"{seed}.jpg": picture(seed, mark="sleep:2") for seed in range(3)})
+    eventually(lambda: len(fleet.decoded()) == 4)
+
+    assert worker.terminate() == 0
+
+    assert (fleet.status().done, fleet.status().workers) == (4, 0)
+    assert audit(fleet) == []
+
+
+def test_sigterm_hands_back_a_batch_that_outlasts_the_grace_period(fleet):
+    fleet.set(lease_seconds=600)
+    fleet.dispatcher()
+    worker = fleet.worker(grace_seconds=1)
+    hold_a_batch(fleet, {f"{seed}.jpg": picture(seed, mark="gate:open") for seed in range(3)})
+    eventually(lambda: len(fleet.decoded()) == 4)
+
+    worker.process.send_signal(signal.SIGTERM)
+    assert worker.process.wait(20) == 0
+
+    assert fleet.status().stages["analyze"].waiting == 3
+    assert ready(fleet.mill.roster.alive(), "analyze", fleet.mill.ledger.plan()) == []
+    (fleet.folder / "open").touch()
+    fleet.worker()
+    fleet.settle(done=4)
+    assert fleet.outcomes() == {"done": 4}

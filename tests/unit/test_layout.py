@@ -1,0 +1,34 @@
+"""The shape of the project, which its docs promise."""
+
+import subprocess
+import sys
+from pathlib import Path
+
+from pixmill.cli import PANELS
+from pixmill.settings import Settings
+
+DOCS = Path(__file__).parents[2] / "docs"
+
+
+def imported_by(*modules):
+    code = f"import sys, {', '.join(modules)}; print(*sys.modules)"
+    return set(subprocess.check_output([sys.executable, "-c", code], text=True).split())
+
+
+def test_only_processes_that_run_a_torch_model_import_torch():
+    service = ["pixmill.cli.startup", "pixmill.dispatcher", "pixmill.worker.tasks"]
+    assert "torch" not in imported_by(*service, "pixmill_models.siglip.int8")
+
+
+def test_the_models_know_nothing_of_the_service():
+    models = [f"pixmill_models.{name}" for name in ("backbone", "captioner", "tagger", "decoding")]
+    assert not imported_by(*models) & {"pixmill", "celery", "redis", "boto3", "minio"}
+
+
+def test_every_setting_and_command_is_in_the_docs():
+    settings, commands = ((DOCS / name).read_text() for name in ("settings.md", "commands.md"))
+    assert [
+        name for name in Settings.model_fields if f"PIXMILL_{name.upper()}`" not in settings
+    ] == []
+    names = [command.__name__ for panel in PANELS.values() for command in panel]
+    assert [name for name in names if f"`{name}" not in commands] == []

@@ -1,0 +1,54 @@
+import pytest
+
+from pixmill_models.errors import ModelError
+from pixmill_models.words import MAX_WORDS, RIVALS, builtin_words, read_words
+
+CLEAN = ["red fox", "café", "owl"]
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "red fox\ncafé\nowl",
+        "\ufeffred fox\r\ncafé\r\nowl\r\n",
+        "\n\nRed  Fox \n\n CAFÉ\n\nowl\nOwl\n\n",
+        "# My words\n\nred fox\ncafé\nowl\n",
+        "Labels\nred fox\ncafé\nowl\n",
+        "red fox, café, owl\n",
+        "red fox;café;owl",
+        "red fox\tcafé\towl",
+        '"red fox",,\n"café",,\n,,\n"owl",,\n',
+    ],
+)
+def test_a_list_as_people_save_it_gives_the_clean_one(tmp_path, text):
+    (tmp_path / "words").write_text(text, encoding="utf-8", newline="")
+    assert read_words(tmp_path / "words") == CLEAN
+
+
+@pytest.mark.parametrize(
+    ("content", "reason"),
+    [
+        (b"", "0 words"),
+        (b"fox,12\nowl,7\n", "line 1, has 2 columns"),
+        (b"Animals of the north\n\nfox\nowl\nelk\n", "line 1, may be a title"),
+        (b"Animals of the north\nword\nfox\nowl\n", "line 1, may be a title"),
+        ("café".encode("cp1252"), "not UTF-8"),
+        ("fox".encode("utf-16-le"), "not UTF-8"),
+        (b"x" * 200_000, "over 100 letters"),
+        ("\n".join(map(str, range(MAX_WORDS + 1))).encode(), "20,001 words"),
+    ],
+    ids=lambda value: str(value)[:30],
+)
+def test_an_unclear_list_is_refused_with_the_reason(tmp_path, content, reason):
+    (tmp_path / "words").write_bytes(content)
+    with pytest.raises(ModelError, match=reason):
+        read_words(tmp_path / "words")
+
+
+def test_the_builtin_list_is_about_a_thousand_words_and_guesses_nothing_sensitive():
+    words = [word for entry in builtin_words() for word in entry.split(RIVALS)]
+    sensitive = {"asian", "african", "indian", "muslim", "christian", "jewish", "monk", "nun"}
+    sensitive |= {"priest", "prayer", "hijab", "gay", "pride", "couple", "pregnant", "disabled"}
+    sensitive |= {"wheelchair", "patient", "hospital", "elderly", "man", "woman", "protest"}
+    assert 900 < len(words) == len(set(words)) < 1100
+    assert not sensitive & {part for word in words for part in word.split()}
