@@ -189,6 +189,7 @@ def run_chaos(folder, *, images, faults, seed, recovery=True, captions=False):
             time.sleep(0.5)
             getattr(troubles, name)()
             eventually(lambda: users.done["uploads"] >= images * number // faults, seconds=300)  # noqa: B023
+            _let_work_flow(fleet)
             print(f"{number:3} {name:20} {_counts(fleet)}", flush=True)
         users.join()
         _wait_for_quiet(fleet, recovery)
@@ -204,6 +205,16 @@ def _counts(fleet):
         return fleet.status().model_dump(include={"pending", "done", "failed", "skipped"})
     except (RedisError, PixmillError) as error:
         return error
+
+
+def _let_work_flow(fleet):
+    """Give the fleet a while to catch up, so that the next fault meets it at work."""
+    deadline = time.monotonic() + 10
+    while time.monotonic() < deadline:
+        with suppress(RedisError, PixmillError):
+            if fleet.status().pending < 100:
+                return
+        time.sleep(0.2)
 
 
 def _wait_for_quiet(fleet, recovery):

@@ -10,7 +10,8 @@ from filelock import FileLock
 
 
 def cache_folder() -> Path:
-    return Path(os.environ.get("PIXMILL_CACHE") or platformdirs.user_cache_dir("pixmill"))
+    folder = os.environ.get("PIXMILL_CACHE") or platformdirs.user_cache_dir("pixmill")
+    return Path(os.path.expanduser(folder)).absolute()  # noqa: PTH111 - Path's raises for ~nobody
 
 
 def turn_at(path: Path) -> FileLock:

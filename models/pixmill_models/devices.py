@@ -2,6 +2,7 @@
 
 import ctypes
 import sys
+from contextlib import suppress
 from typing import Literal
 
 from pixmill_models.errors import ModelError
@@ -19,8 +20,10 @@ def choose_device(asked: DeviceChoice = "auto") -> Device:
     if has_nvidia_driver():
         import torch
 
-        if torch.cuda.is_available():
-            return "cuda"
+        # A GPU that is too old or too new for this build of torch is "available" all the same.
+        with suppress(RuntimeError):
+            if torch.cuda.is_available() and torch.ones(1, device="cuda").add(1).item():
+                return "cuda"
     if asked == "cuda":
         raise ModelError("CUDA was asked for, but there is no usable GPU. Use auto or cpu.")
     return "cpu"

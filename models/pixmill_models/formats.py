@@ -1,5 +1,6 @@
 """Which files are images, told from their first bytes with the standard library alone."""
 
+import mimetypes
 import re
 import struct
 from collections.abc import Iterator
@@ -48,6 +49,8 @@ _UNSUPPORTED_EXTENSIONS = frozenset(
     | {"dds", "qoi", "dcm", "ico", "icns", "tga", "pcx", "pbm", "pgm", "ppm", "pnm"}
 )
 _IMAGE_EXTENSIONS = _READABLE_EXTENSIONS | _RAW_EXTENSIONS | _UNSUPPORTED_EXTENSIONS
+# Common beside photos, and unknown to `mimetypes`.
+_OTHER_EXTENSIONS = frozenset({"aae", "db", "ini", "m4v", "mkv", "mts", "xmp"})
 
 # TIFF tags, and the values that only a sensor's own data has.
 _SUBFILE_TYPE, _COMPRESSION, _PHOTOMETRIC, _SUB_DIRECTORIES, _DNG = 254, 259, 262, 330, 50706
@@ -73,6 +76,15 @@ class BadImage(Exception):
 def named_like_image(name: str) -> bool:
     """Whether the extension is an image's, be it of a format we read or not."""
     return _extension(name) in _IMAGE_EXTENSIONS
+
+
+def named_like_other_file(name: str) -> bool:
+    """Whether the name is that of a video, document, sidecar or the like."""
+    extension = _extension(name)
+    kind = mimetypes.types_map.get(f".{extension}", "image/")
+    is_known = not kind.startswith(("image/", "application/octet-stream"))
+    is_hidden = name.rpartition("/")[2].startswith(".")
+    return not named_like_image(name) and (is_known or is_hidden or extension in _OTHER_EXTENSIONS)
 
 
 def screen(name: str, head: bytes) -> bool:

@@ -22,3 +22,6 @@ class Square:
     def fit(self, picture: Picture) -> Pixels:
         """Returns (side, side, 3), RGB."""
         return np.asarray(picture.pixels.resize((self.side, self.side), self.resample))
+
+    def blank(self) -> Pixels:
+        return np.zeros((self.side, self.side, 3), np.uint8)

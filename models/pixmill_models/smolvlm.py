@@ -12,7 +12,7 @@ from pixmill_models.checkpoints import Checkpoint
 from pixmill_models.devices import Device
 from pixmill_models.pixels import Pixels, Square
 from pixmill_models.sentences import has_sentence, one_sentence
-from pixmill_models.tensors import load_network, to_input
+from pixmill_models.tensors import load_network, load_part, to_input
 
 # Writing stops at the end of the first sentence, so this costs time only for one that rambles.
 MAX_TOKENS = 64
@@ -31,7 +31,7 @@ class SmolVlm:
         self._network = load_network(
             AutoModelForImageTextToText, checkpoint, device=device, dtype=self._dtype
         )
-        processor = AutoProcessor.from_pretrained(checkpoint.folder())
+        processor = load_part(AutoProcessor, checkpoint)
         self.square = Square(
             side=processor.image_processor.max_image_size["longest_edge"],
             resample=Image.Resampling.LANCZOS,

@@ -19,12 +19,22 @@ def load_network(
     # transformers lists every weight of the other tower as unexpected, at length.
     transformers.logging.set_verbosity_error()
     transformers.logging.disable_progress_bar()
-    network, report = kind.from_pretrained(
-        checkpoint.folder(), dtype=dtype, use_safetensors=True, output_loading_info=True
+    network, report = load_part(
+        kind, checkpoint, dtype=dtype, use_safetensors=True, output_loading_info=True
     )
     if report["missing_keys"]:
         raise ModelError(f"{checkpoint.source} lacks the weight {min(report['missing_keys'])}.")
     return network.to(device).eval().requires_grad_(False)
+
+
+def load_part(kind: Any, checkpoint: Checkpoint, **options: Any) -> Any:
+    """The network, tokenizer or processor of the transformers class `kind`."""
+    folder = checkpoint.folder()
+    try:
+        return kind.from_pretrained(folder, **options)
+    except Exception as error:  # transformers meets a damaged file with any type of exception
+        reason = str(error).strip().partition("\n")[0]
+        raise ModelError(f"Cannot load {checkpoint.source}: {reason}") from error
 
 
 def to_input(pixels: Sequence[Pixels], *, device: str, dtype: torch.dtype) -> torch.Tensor:

@@ -10,6 +10,10 @@ MAX_LETTERS = 100
 MAX_FILE_BYTES = MAX_WORDS * MAX_LETTERS
 # A first line that names the column. To tag with one of these, put it last.
 HEADING = re.compile(r"(word|label|tag|keyword|name|term)s?|categor(y|ies)|class(es)?")
+COMMENT = re.compile(r"#+( |$)")
+# Signs of a list kept as JSON, RTF, Markdown or an outline, which would end up in the tags.
+MARKUP = re.compile(r"[#{}\[\]\\<>]|^[-*+•] |^\d+[.):] |^'.*'$|:$")
+NUMBERED = re.compile(r"\d+ \S")
 # Joins words of which a picture gets only the best: "sunset / sunrise".
 RIVALS = " / "
 
@@ -24,8 +28,15 @@ def builtin_words() -> list[str]:
 def read_words(path: Path) -> list[str]:
     """Read a word or phrase a line, or one line of them, in lower case and without repeats."""
     rows = [(number, _cells(line)) for number, line in enumerate(_lines(path), start=1)]
-    rows = [(number, cells) for number, cells in rows if not cells or cells[0][0] != "#"]
+    rows = [(number, cells) for number, cells in rows if not cells or not COMMENT.match(cells[0])]
     filled = [(number, cells) for number, cells in rows if cells]
+    is_numbered = len(filled) > 1 and all(NUMBERED.match(cells[0]) for _, cells in filled)
+    for number, cells in filled:
+        if marked := cells[0] if is_numbered else next(filter(MARKUP.search, cells), None):
+            raise ModelError(
+                f"{path}, line {number}, is more than a plain word or phrase: '{marked:.40}'. "
+                "Put one a line, with no bullets, numbers, quotes or brackets."
+            )
     filled = _below_heading(path, filled, {number for number, cells in rows if not cells})
 
     for number, cells in filled:
@@ -69,10 +80,15 @@ def _below_heading(path: Path, filled: list[Row], blank: set[int]) -> list[Row]:
     if headings[0]:
         return filled[1:]
     first, cells = filled[0]
+    below = "".join(
+        f" Line {number} looks like a heading."
+        for (number, _), is_heading in zip(filled[:-1], headings, strict=False)
+        if is_heading
+    )
     gaps = [number for number, _ in filled[:-1] if number + 1 in blank]
-    if any(headings[: len(filled) - 1]) or (gaps == [first] and len(filled) > 2):
+    if below or (gaps == [first] and len(filled) > 2):
         raise ModelError(
-            f"{path}, line {first}, may be a title or a word: '{cells[0]}'. "
-            "Start a title with #, or move a word to the end of the list."
+            f"{path}, line {first}, may be a title or a word: '{cells[0]}'.{below} "
+            "Start a title with '# ', or move a word to the end of the list."
         )
     return filled

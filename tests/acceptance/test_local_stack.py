@@ -184,3 +184,21 @@ def test_a_killed_run_takes_its_stack_with_it_and_wipe_asks_first(new_laptop, sm
         assert (laptop.home / "minio-data").exists()
     laptop("down", "--wipe", stdin="y\n")
     assert [path.name for path in laptop.home.iterdir()] == ["mine.txt"]
+
+
+def test_an_up_that_dies_halfway_leaves_no_half_of_a_stack(new_laptop, small):
+    laptop = new_laptop(**small)
+    with laptop.begin("up") as doomed:
+        eventually(lambda: "redis-server" in str([p.info["cmdline"] for p in laptop.processes()]))
+        doomed.kill()
+    eventually(lambda: laptop.processes() == [])
+
+
+def test_a_run_says_so_when_its_stack_is_stopped_under_it(new_laptop, small, tmp_path):
+    laptop = new_laptop(**small)
+    with laptop.begin("run", save_pictures(tmp_path / "photos", 300)) as run:
+        assert "tags:" in run.stdout.readline()
+        laptop.variables["PIXMILL_BATCH_SIZE"] = "a bad setting must not keep it from stopping"
+        laptop("down")
+        _, remarks = run.communicate()
+    assert (run.returncode, "The stack was stopped" in remarks) == (1, True)

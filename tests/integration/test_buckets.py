@@ -13,13 +13,8 @@ from pixmill.local.servers import EVENTS_ARN, answers
 from tests.support.audit import audit
 from tests.support.metrics import scrape, total
 from tests.support.pictures import picture, sha256
-from tests.support.proxy import SLOW_DOWN, s3_error
+from tests.support.proxy import s3_error
 from tests.support.rig import Running, eventually
-
-
-def next_second(fleet):
-    now = fleet.mill.images.now()
-    eventually(lambda: fleet.mill.images.now() > now)
 
 
 def test_an_overwritten_image_is_redone_and_a_deleted_one_loses_its_record(fleet):
@@ -99,93 +94,6 @@ def test_what_is_not_an_image_is_skipped_and_not_downloaded(fleet):
     fleet.settle(done=1, skipped=len(others) - 2)
 
 
-def test_connecting_a_full_bucket_starts_no_backfill_until_a_scan(servers, new_fleet):
-    with new_fleet(servers, events=False, listing_interval=0.5) as fleet:
-        old = {f"{year}/{n}.jpg": picture(year + n * 9) for year in (2023, 2024) for n in range(3)}
-        for key, image in old.items():
-            fleet.put(key, image)
-        next_second(fleet)
-        fleet.dispatcher()
-        fleet.worker()
-        fleet.put("new.jpg", picture(1))
-        fleet.settle(done=1, unscanned=6)
-        assert "pixmill scan" in fleet.cli("status").stdout
-
-        size = sum(map(len, old.values()))
-        assert fleet.json("scan", "--dry-run") == {
-            "objects": 7,
-            "images": 6,
-            "bytes": size,
-            "others": 0,
-        }
-        assert fleet.json("scan", f"s3://{fleet.images}/2023/") == {"objects": 3, "admitted": 3}
-        fleet.settle(done=4, unscanned=3)
-        fleet.mill.redis.flushall()
-        fleet.settle(done=4, unscanned=3)
-        assert len(fleet.decoded()) == 4
-
-
-def test_a_failed_partial_or_empty_listing_deletes_nothing(fleet, proxy):
-    fleet.dispatcher(AWS_ENDPOINT_URL=proxy.url)
-    fleet.worker(AWS_ENDPOINT_URL=proxy.url)
-    for seed in range(4):
-        fleet.put(f"{seed}.jpg", picture(seed))
-    fleet.settle(done=4)
-    records = fleet.listing(fleet.results, "records/")
-
-    def lists_images(request):
-        return request.path.rstrip("/") == f"/{fleet.images}" and "list-type" in request.query
-
-    proxy.meddle = lambda request: lists_images(request) and SLOW_DOWN
-    fleet.mill.ledger.call_for_listing()
-    eventually(lambda: "Listing: Storage answers 503" in fleet.logs())
-
-    one = (
-        f"<Contents><Key>0.jpg</Key><ETag>{fleet.record('0.jpg')['source']['etag']}</ETag>"
-        "<Size>1</Size><LastModified>2099-01-01T00:00:00Z</LastModified></Contents>"
-    )
-    for contents in (one, ""):
-        page = f"<ListBucketResult>{contents}</ListBucketResult>".encode()
-        proxy.meddle = lambda request, page=page: lists_images(request) and (200, page)
-        fleet.list_now()
-        fleet.settle(done=4)
-
-    assert fleet.outcomes()["unchanged"] >= 3 + 4
-    assert fleet.listing(fleet.results, "records/") == records
-
-
-def test_a_vanished_image_bucket_deletes_no_record(fleet, proxy):
-    fleet.dispatcher()
-    worker = fleet.worker(AWS_ENDPOINT_URL=proxy.url)
-    fleet.put("a.jpg", picture(1))
-    fleet.settle(done=1)
-
-    gone = s3_error(404, "NoSuchBucket", "The specified bucket does not exist")
-    proxy.meddle = lambda request: request.path.startswith(f"/{fleet.images}") and gone
-    fleet.json("reprocess", "a.jpg")
-    eventually(lambda: "There is no bucket" in worker.log.read_text())
-
-    assert "tags" in fleet.record("a.jpg")
-
-
-def test_prefixes_choose_the_images_and_narrowing_them_deletes_nothing(fleet):
-    wide = fleet.dispatcher(include="photos/, scans/", exclude="photos/private/")
-    fleet.worker()
-    for seed, key in enumerate(["photos/a.jpg", "scans/b.jpg", "photos/private/c.jpg", "d.jpg"]):
-        fleet.put(key, picture(seed))
-    assert fleet.json("scan")["objects"] == 2
-    fleet.settle(done=2)
-    records = fleet.listing(fleet.results, "records/")
-    assert len(records) == len(fleet.decoded()) == 2
-
-    wide.terminate()
-    fleet.dispatcher(include="photos/")
-    fleet.settle(done=2)
-    fleet.mill.redis.flushall()
-    fleet.settle(done=1)
-    assert fleet.listing(fleet.results, "records/") == records
-
-
 def test_a_versioned_bucket_is_followed_through_delete_markers_and_rollbacks(fleet):
     for bucket in (fleet.images, fleet.results):
         fleet.s3.put_bucket_versioning(Bucket=bucket, VersioningConfiguration={"Status": "Enabled"})
@@ -218,7 +126,7 @@ def test_expiring_an_old_version_takes_no_older_image_in(fleet):
     where = {"Bucket": fleet.images, "Key": "a.jpg"}
     first = fleet.s3.put_object(**where, Body=picture(1))["VersionId"]
     fleet.put("a.jpg", picture(2))
-    next_second(fleet)
+    fleet.next_second()
     fleet.dispatcher()
     fleet.worker()
 
@@ -278,20 +186,23 @@ def test_archived_objects_and_unusable_kms_keys_have_their_own_codes(fleet, prox
         "disabled.jpg": s3_error(400, "KMS.DisabledException", "The key is disabled."),
         "denied.jpg": s3_error(403, "AccessDenied", "Not authorized to perform: kms:Decrypt"),
     }
+    images, answers["cold.mp4"] = list(answers), answers["cold.jpg"]
     proxy.meddle = lambda request: (
         request.method == "GET" and answers.get(request.path.split("/")[-1])
     )
     fleet.dispatcher()
     fleet.worker(AWS_ENDPOINT_URL=proxy.url)
-    for seed, key in enumerate(answers):
+    for seed, key in enumerate(images):
         fleet.put(key, picture(seed))
-    fleet.settle(failed=3)
-    codes = [fleet.record(key)["error"]["code"] for key in answers]
+    fleet.put("cold.mp4", b"a video")
+    fleet.settle(failed=3, skipped=1)
+    codes = [fleet.record(key)["error"]["code"] for key in images]
+    assert fleet.record("cold.mp4") is None
     assert codes == ["archived", "kms_key_unusable", "kms_key_unusable"]
 
     answers.clear()
     assert fleet.json("retry") == {"queued": 3}
-    fleet.settle(done=3)
+    fleet.settle(done=3, skipped=1)
     assert audit(fleet) == []
 
 

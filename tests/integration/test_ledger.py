@@ -105,6 +105,29 @@ def test_an_older_config_neither_replaces_a_newer_one_nor_undoes_a_cancel(ledger
         admit(ledger, "a")
 
 
+def test_a_cancel_halts_all_work_until_someone_has_carried_it_out(ledger):
+    admit(ledger, "ab")
+    ledger.mirror(CONFIG.with_intake(since=5.0).model_copy(update={"revision": 2}))
+    assert claim(ledger, "b") == []
+
+    ledger.sweep()
+    ledger.revisit(["c"], Mode.WORK)
+    ledger.sweep()
+
+    assert (ledger.cancelled(), claim(ledger, "b")) == (2, ["c"])
+
+
+def test_an_image_that_storage_keeps_failing_for_gives_up_its_place(ledger):
+    admit(ledger, "a")
+    admit(ledger, "b", Lane.BACKFILL)
+    claim(ledger, "first", most=1)
+    ledger.postpone("first", "a", 0, to_back=True)
+    ledger.recover(lapsed=False)
+    (entry,) = ledger.entries(["a"])
+    assert (entry.lane, entry.stalls, entry.tries) == (Lane.BACKFILL, 1, 0)
+    assert entry.time >= ledger.entries(["b"])[0].time
+
+
 keys = st.sampled_from(["a", "b c", "d/*", "é\n"])
 batches = st.sampled_from(["one", "two", "three"])
 FAILURE = Failure(stage="analyze", code="corrupt", message="It is corrupt.")
@@ -173,10 +196,21 @@ class LedgerMachine(RuleBasedStateMachine):
     def recover(self, lapsed):
         self.ledger.recover(lapsed=lapsed)
 
-    @rule(key=keys)
-    def cancel(self, key):
-        self.ledger.cancel([key])
-        self.unseen.discard(key)
+    @rule(is_swept=st.booleans())
+    def cancel(self, is_swept):
+        self.reconfigure(self.config.with_intake(since=self.config.intake.since + 1))
+        if is_swept:
+            self.sweep()
+
+    @rule()
+    def sweep(self):
+        if self.redis.hexists(f"{self.ledger.namespace}control", "sweep"):
+            self.unseen.clear()
+        self.ledger.sweep()
+
+    def reconfigure(self, config):
+        self.config = config.model_copy(update={"revision": config.revision + 1})
+        self.ledger.mirror(self.config)
 
     @rule()
     def demote(self):
@@ -185,10 +219,7 @@ class LedgerMachine(RuleBasedStateMachine):
     @rule()
     def change_models(self):
         models = self.config.models.model_copy(update={"captions": not self.config.models.captions})
-        self.config = self.config.model_copy(
-            update={"models": models, "revision": self.config.revision + 1}
-        )
-        self.ledger.mirror(self.config)
+        self.reconfigure(self.config.model_copy(update={"models": models}))
 
     @invariant()
     def the_books_balance(self):
@@ -215,6 +246,7 @@ class LedgerMachine(RuleBasedStateMachine):
         assert self.unseen <= {entry.key for entry in entries if entry.is_pending}
 
     def teardown(self):
+        self.sweep()
         for batch in self.ledger.batches():
             self.ledger.release(batch)
         self.ledger.recover(lapsed=True)

@@ -1,5 +1,6 @@
 """A mistake gets one clear line and a non-zero exit."""
 
+import shutil
 import socket
 
 import pytest
@@ -42,6 +43,10 @@ def closed_port():
         ("run . --out /nonexistent/out.jsonl", {}, "Cannot write"),
         ("scan s3://elsewhere/a", {}, "not 'elsewhere'"),
         ("show nothing.jpg", {}, "no record"),
+        ("show \udcff.jpg", {}, "no record"),
+        ("scan /usr", {}, "pixmill upload"),
+        ("reprocess a.jpg --all", {}, "--all means every image"),
+        ("down", {"home": "~no-such-user/stack"}, "PIXMILL_HOME"),
         ("limit fast", {}, "not 'fast'"),
     ],
 )
@@ -70,3 +75,18 @@ def test_cuda_where_there_is_none_is_an_error(fleet):
     if choose_device() == "cuda":
         fleet.set(CUDA_VISIBLE_DEVICES="")
     assert_one_line(fleet.cli("worker", device="cuda"), "no usable GPU")
+
+
+def test_out_never_replaces_a_file_that_holds_no_records(fleet, tmp_path):
+    (notes := tmp_path / "notes.txt").write_text("Years of notes.")
+    assert_one_line(fleet.cli("run", tmp_path, "--out", notes), "other than records")
+    assert notes.read_text() == "Years of notes."
+
+
+def test_a_damaged_checkpoint_is_named(fleet, small_backbone, tmp_path):
+    folder = shutil.copytree(small_backbone, tmp_path / "damaged")
+    (folder / "model.safetensors").write_bytes(b"cut short")
+    fleet.dispatcher(backbone=folder)
+    result = fleet.cli("worker", "--queues", "analyze", PIXMILL_CACHE=tmp_path / "cache")
+    assert result.returncode == 1
+    assert f"Cannot load {folder}" in result.stderr.splitlines()[-1]

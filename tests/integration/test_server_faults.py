@@ -170,6 +170,7 @@ def test_repeated_reordered_and_malformed_events_change_no_record(fleet):
     fleet.settle(done=1)
 
     assert (fleet.decoded(), fleet.record("a.jpg")) == (decoded, record)
+    assert "deleted" not in fleet.outcomes()
     assert dispatcher.log.read_text().count("malformed event") == 2
     assert audit(fleet) == []
 
@@ -212,3 +213,29 @@ def test_storage_that_is_slow_or_answers_503_is_waited_out(fleet, proxy):
     proxy.meddle = lambda _: None
     fleet.settle(done=21)
     assert audit(fleet) == []
+
+
+def test_objects_that_storage_always_fails_for_starve_no_backfill(servers, new_fleet, proxy):
+    with new_fleet(servers, events=False) as fleet:
+        for number in range(8):
+            fleet.put(f"!stuck-{number}.jpg", picture(number))
+        put_many(fleet, range(10))
+        proxy.meddle = lambda request: "stuck" in request.path and SLOW_DOWN
+        fleet.dispatcher()
+        fleet.json("scan")
+        fleet.worker(AWS_ENDPOINT_URL=proxy.url)
+
+        eventually(lambda: fleet.status().done == 10, seconds=120)
+        assert (fleet.status().pending, fleet.status().failed) == (8, 0)
+
+
+def test_the_dispatcher_carries_out_a_cancel_that_never_reached_redis(fleet):
+    fleet.dispatcher()
+    put_many(fleet, range(5))
+    eventually(lambda: fleet.status().pending == 5)
+    fleet.next_second()
+
+    since = fleet.mill.images.now()
+    fleet.mill.configs.change(lambda old: old.with_intake(since=since), first=None)
+
+    fleet.settle(unscanned=5)

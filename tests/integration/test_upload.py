@@ -4,6 +4,7 @@ import os
 
 import pytest
 
+from pixmill.files import find_images
 from tests.support.pictures import picture, sha256
 
 
@@ -82,3 +83,11 @@ def test_a_key_is_printed_as_text(fleet, save):
     result = fleet.cli("upload", save("[bold]a\x1b[2J.jpg", picture(2)))
     assert "[bold]a\\x1b[2J.jpg" in result.stderr
     assert "\x1b" not in result.stderr
+
+
+def test_hidden_folders_are_left_out_unless_named(tmp_path):
+    for name in ("a.jpg", ".thumbnails/a.jpg", "@eaDir/a.jpg"):
+        (tmp_path / name).parent.mkdir(exist_ok=True)
+        (tmp_path / name).write_bytes(picture(1))
+    assert [file.path for file in find_images([tmp_path]).images] == [tmp_path / "a.jpg"]
+    assert len(find_images([tmp_path / ".thumbnails"]).images) == 1

@@ -1,10 +1,13 @@
 """Workers die, freeze and choke. No image is lost, and none is counted twice."""
 
+import json
 import signal
+from collections import Counter
 
 import psutil
 import pytest
 
+from pixmill.keys import record_key
 from pixmill.roster import ready
 from tests.support.audit import audit
 from tests.support.pictures import picture, sha256
@@ -136,6 +139,52 @@ def test_an_image_that_wrecks_its_process_fails_alone_after_a_few_tries(fleet, m
     fleet.mill.redis.flushall()
     fleet.settle(done=7, failed=1)
     assert fleet.decoded().count(sha256(images["3.jpg"])) == 3
+
+
+def test_an_image_whose_download_never_ends_fails_and_new_bytes_get_their_own_tries(
+    servers, new_fleet, proxy
+):
+    with new_fleet(servers, events=False, time_limit=2, attempts=1, lease_seconds=2) as fleet:
+        downloads, gate = Counter(), fleet.folder / "open"
+
+        def hang(request):
+            key = request.path.rpartition("/")[2]
+            if request.method == "GET" and key.endswith(".jpg"):
+                downloads[key] += 1
+                if key == "mended.jpg" and downloads[key] == 2:
+                    fleet.put(key, picture(3))
+                eventually(lambda: downloads[key] > 2 or gate.exists(), seconds=120)
+
+        proxy.meddle = hang
+        fleet.put("stuck.jpg", picture(1))
+        fleet.put("mended.jpg", picture(2))
+        fleet.dispatcher()
+        fleet.json("scan")
+        fleet.worker(AWS_ENDPOINT_URL=proxy.url)
+        fleet.settle(done=1, failed=1, seconds=90)
+        gate.touch()
+
+        assert fleet.record("stuck.jpg")["error"]["code"] == "crashed"
+        assert fleet.record("mended.jpg")["source"]["sha256"] == sha256(picture(3))
+
+
+def test_a_stored_vector_that_cannot_be_tagged_fails_with_the_error_and_a_retry_mends_it(fleet):
+    fleet.dispatcher()
+    fleet.worker()
+    fleet.put("a.jpg", picture(1))
+    fleet.settle(done=1)
+    record = fleet.record("a.jpg")
+    record["embeddings"][0]["vector"], record["tags"]["model"] = "AAAAAA==", "another"
+    name = record_key(fleet.images, "a.jpg")
+    fleet.s3.put_object(Bucket=fleet.results, Key=name, Body=json.dumps(record))
+
+    fleet.list_now()
+    fleet.settle(failed=1)
+    assert "ValueError" in fleet.record("a.jpg")["error"]["message"]
+
+    fleet.json("retry")
+    fleet.settle(done=1)
+    assert audit(fleet) == []
 
 
 def test_a_batch_that_runs_out_of_memory_is_split(fleet):

@@ -259,6 +259,11 @@ class Fleet:
 
         eventually(has_settled, seconds=seconds, what=lambda: f"{self.status()}\n{self.logs()}")
 
+    def next_second(self):
+        """Storage tells time in whole seconds. After this, what it holds counts as older."""
+        now = self.mill.images.now()
+        eventually(lambda: self.mill.images.now() > now)
+
     def list_now(self):
         self.mill.ledger.call_for_listing()
         eventually(lambda: self.mill.ledger.last_listing()[0])

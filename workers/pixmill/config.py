@@ -45,26 +45,38 @@ class Models(Part):
         return list(Stage) if self.captions else [Stage.ANALYZE]
 
 
-class Intake(Part):
-    # Images written from this moment on are worked on unasked: the moment of connecting, or of
-    # the last cancel. Seconds since the epoch, by the storage's clock.
-    since: float
-    # Prefixes whose older images a `scan` has taken in.
-    scanned: list[str] = Field(default_factory=list)
-    # Keys outside `include`, or inside `exclude`, are never touched.
+class Scope(Part):
+    # Key prefixes. With no `include`, every key is included.
     include: list[str] = Field(default_factory=list)
     exclude: list[str] = Field(default_factory=list)
-    paused: bool = False
-    # Images a second, for each stage.
-    rate: float | None = None
 
     def covers(self, key: str) -> bool:
         included = not self.include or key.startswith(tuple(self.include))
         return included and not key.startswith(tuple(self.exclude))
 
+
+class Intake(Scope):
+    """Keys that it does not cover are never touched."""
+
+    # Images written from this moment on are worked on unasked: the moment of connecting, or of
+    # the last cancel. Seconds since the epoch, by the storage's clock.
+    since: float
+    # Where a `scan` has taken older images in. Covering more keys later adds nothing to these.
+    scanned: list[Scope] = Field(default_factory=list)
+    paused: bool = False
+    # Images a second, for each stage.
+    rate: float | None = None
+
     def wants(self, key: str, modified: float) -> bool:
         """Whether a covered image is to be worked on, or waits for a `scan`."""
-        return modified >= self.since or key.startswith(tuple(self.scanned))
+        return modified >= self.since or any(scope.covers(key) for scope in self.scanned)
+
+    def scanned_with(self, prefix: str) -> list[Scope]:
+        """What `scanned` is after a scan of `prefix`."""
+        alike = [scope for scope in self.scanned if scope.exclude == self.exclude]
+        roots = [*self.prefixes_under(prefix), *(root for one in alike for root in one.include)]
+        latest = [Scope(include=outermost(roots), exclude=self.exclude)] if roots else []
+        return [scope for scope in self.scanned if scope not in alike] + latest
 
     def prefixes_under(self, prefix: str) -> list[str]:
         """The fewest prefixes to list to see every included key that starts with `prefix`."""

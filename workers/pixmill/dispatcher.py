@@ -45,6 +45,7 @@ def run_dispatcher(mill: Mill) -> None:
     dispatcher = Dispatcher(mill)
     repeat("Reading the config", mill.configure, every=2)
     repeat("Recovering", dispatcher.recover, every=0.5)
+    repeat("Cancelling", mill.ledger.sweep, every=0.5)
     repeat("Listing", partial(list_if_due, mill), every=0.25)
     repeat("Calling workers", dispatcher.call_workers, every=TICK_SECONDS)
     for inbox in inboxes:

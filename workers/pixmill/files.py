@@ -6,7 +6,11 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from pixmill.errors import PixmillError
+from pixmill.keys import as_key
 from pixmill_models.formats import HEAD_BYTES, BadImage, named_like_image, screen
+
+# Folders of thumbnails and deleted files, which desktops and storage boxes keep among photos.
+HIDDEN = (".", "@eaDir", "$RECYCLE.BIN", "__MACOSX")
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -21,6 +25,8 @@ class Found:
     images: list[LocalFile] = field(default_factory=list)
     # How many files are not images.
     others: int = 0
+    # Folders that were not entered.
+    hidden: list[Path] = field(default_factory=list)
     # One line for each file or folder that cannot be read.
     problems: list[str] = field(default_factory=list)
 
@@ -31,14 +37,15 @@ def find_images(paths: Sequence[Path]) -> Found:
             raise PixmillError(f"There is no file or folder '{path}'.")
     found = Found()
     for path in dict.fromkeys(Path(os.path.abspath(path)) for path in paths):  # noqa: PTH100
-        for file in _walk(path, (), found.problems):
+        for file in _walk(path, (), found):
             try:
                 is_image = _is_image(file)
             except OSError as error:
                 found.problems.append(f"Cannot read {file}: {error.strerror}.")
                 continue
             if is_image:
-                found.images.append(LocalFile(path=file, key=_key(file.relative_to(path.parent))))
+                key = as_key(file.relative_to(path.parent).as_posix())
+                found.images.append(LocalFile(path=file, key=key))
             else:
                 found.others += 1
     if not found.images:
@@ -49,16 +56,19 @@ def find_images(paths: Sequence[Path]) -> Found:
     return found
 
 
-def _walk(path: Path, above: tuple[Path, ...], problems: list[str]) -> Iterator[Path]:
+def _walk(path: Path, above: tuple[Path, ...], found: Found) -> Iterator[Path]:
     """Links are followed, except one that leads back to a folder above it."""
     try:
         if not path.is_dir():
             yield path
         elif (real := path.resolve()) not in above:
             for child in sorted(path.iterdir()):
-                yield from _walk(child, (*above, real), problems)
+                if child.name.startswith(HIDDEN) and child.is_dir():
+                    found.hidden.append(child)
+                else:
+                    yield from _walk(child, (*above, real), found)
     except OSError as error:
-        problems.append(f"Cannot read {path}: {error.strerror}.")
+        found.problems.append(f"Cannot read {path}: {error.strerror}.")
 
 
 def _is_image(path: Path) -> bool:
@@ -74,8 +84,3 @@ def _is_image(path: Path) -> bool:
             return screen(path.name, file.read(HEAD_BYTES))
         except BadImage:
             return True
-
-
-def _key(relative: Path) -> str:
-    # A key is UTF-8, which a file's name need not be.
-    return os.fsencode(relative.as_posix()).decode(errors="replace")

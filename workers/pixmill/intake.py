@@ -5,13 +5,14 @@ from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 
-from pixmill.config import Config, Intake, outermost
+from pixmill.config import Config, Intake
 from pixmill.errors import PixmillError
+from pixmill.keys import as_key
 from pixmill.ledger import PAGE, OutdatedConfig
 from pixmill.ledger.entries import Lane, Mode, Sighting, State
 from pixmill.mill import Mill
 from pixmill.stages import Stage
-from pixmill.storage import Version
+from pixmill.storage import Version, WaitOut
 from pixmill_models.formats import named_like_image
 
 
@@ -38,6 +39,7 @@ class Backfill:
 
 def key_or_prefix(mill: Mill, location: str) -> str:
     """`location` without a leading `s3://BUCKET/`, which must name the image bucket."""
+    location = as_key(location)
     if not location.startswith("s3://"):
         return location
     bucket, _, rest = location.removeprefix("s3://").partition("/")
@@ -49,17 +51,17 @@ def key_or_prefix(mill: Mill, location: str) -> str:
     return rest
 
 
-def covered_pages(mill: Mill, intake: Intake, prefix: str = "") -> Iterator[list[Version]]:
+def covered_pages(
+    mill: Mill, intake: Intake, prefix: str = "", *, wait_out: WaitOut | None = None
+) -> Iterator[list[Version]]:
     for root in intake.prefixes_under(prefix):
-        for page in mill.images.pages(root):
+        for page in mill.images.pages(root, wait_out=wait_out):
             yield [version for version in page if intake.covers(version.key)]
 
 
 def scan(mill: Mill, prefix: str) -> Iterator[Scanned]:
     """Take in the images under `prefix`. If this is cut short, the dispatcher finishes it."""
-    config = mill.configure(
-        lambda old: old.with_intake(scanned=outermost([*old.intake.scanned, prefix]))
-    )
+    config = mill.configure(lambda old: old.with_intake(scanned=old.intake.scanned_with(prefix)))
     total = Scanned()
     for page in covered_pages(mill, config.intake, prefix):
         sightings = [Sighting(key=version.key, etag=version.etag) for version in page]
@@ -140,7 +142,5 @@ def cancel(mill: Mill) -> int:
     while mill.images.now() < since:
         time.sleep(0.05)
     mill.configure(lambda old: old.with_intake(since=since, scanned=[]))
-    count = sum(mill.ledger.cancel([entry.key for entry in page]) for page in mill.ledger.pages())
-    # That swept up any upload of the last moments too. A listing brings those back.
-    mill.ledger.call_for_listing()
-    return count
+    mill.ledger.sweep()
+    return mill.ledger.cancelled()

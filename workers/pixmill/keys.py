@@ -1,11 +1,17 @@
 """Where an image's record is kept in the results bucket."""
 
 import hashlib
+import os
 import re
 
 MAX_KEY_BYTES = 1024
 MAX_SEGMENT_BYTES = 255
 SUFFIX = ".json"
+
+
+def as_key(name: str) -> str:
+    """A key is UTF-8, which a file's name or a command's argument need not be."""
+    return os.fsencode(name).decode(errors="replace")
 
 
 def mirrored_prefix(bucket: str) -> str:

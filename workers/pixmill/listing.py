@@ -15,10 +15,12 @@ from typing import TypeVar
 import numpy as np
 
 from pixmill.config import Config
+from pixmill.errors import Unavailable
 from pixmill.intake import covered_pages
 from pixmill.keys import hashed_prefix, image_key, mirrored_prefix, record_key
 from pixmill.ledger import OutdatedConfig
-from pixmill.ledger.entries import UNKNOWN, Entry, Lane, Mode, Sighting, record_mark
+from pixmill.ledger.entries import UNKNOWN, Entry, Lane, Mode, Sighting, State, record_mark
+from pixmill.loops import backoff
 from pixmill.mill import Mill
 from pixmill.storage import Version
 
@@ -26,7 +28,9 @@ log = logging.getLogger(__name__)
 T = TypeVar("T")
 
 # A listing that makes no progress for this long is taken over by another dispatcher.
-TURN_SECONDS = 20
+TURN_SECONDS = 60
+# After so many failures of one page, the listing starts again.
+PAGE_TRIES = 20
 # At most this share of the time goes on listing, however large the bucket.
 MOST_OF_THE_TIME = 0.1
 
@@ -91,7 +95,7 @@ class Listing:
     def _admit_images(self) -> int:
         intake = self._config.intake
         found = older = 0
-        for page in self._in_turn(covered_pages(self._mill, intake)):
+        for page in self._in_turn(covered_pages(self._mill, intake, wait_out=self._wait_out)):
             self._images.add(version.key for version in page)
             wanted = [one for one in page if intake.wants(one.key, one.modified)]
             others = [one for one in page if not intake.wants(one.key, one.modified)]
@@ -114,7 +118,7 @@ class Listing:
 
         adopted = 0
         for prefix in (mirrored_prefix(self._bucket), hashed_prefix(self._bucket)):
-            for page in self._in_turn(self._mill.results.pages(prefix)):
+            for page in self._in_turn(self._mill.results.pages(prefix, wait_out=self._wait_out)):
                 self._records.add((one.key, record_mark(one.etag)) for one in page)
                 doubtful = []
                 strays = self._keys_of([one.key for one in page if one.key not in known])
@@ -131,7 +135,11 @@ class Listing:
 
     def _key_inside(self, name: str) -> str | None:
         self._keep_turn()
-        record = self._mill.records.read_named(name).record
+        try:
+            record = self._mill.records.read_named(name).record
+        except Unavailable as error:
+            log.warning("Listing: passing over a record until the next time: %s", error)
+            return None
         is_ours = record and record_key(self._bucket, record.source.key) == name
         return record.source.key if record and is_ours else None
 
@@ -141,6 +149,8 @@ class Listing:
 
     def _doubts(self, entry: Entry) -> bool:
         """Whether its image was not listed, or its record is not as the last worker left it."""
+        if entry.state is State.WAITING and entry.stage not in self._config.models.stages:
+            return True  # No worker will come for it there.
         if not self._is_at_rest(entry) or not self._config.intake.covers(entry.key):
             return False
         record = (record_key(self._bucket, entry.key), entry.record)
@@ -155,6 +165,14 @@ class Listing:
         for page in pages:
             self._keep_turn()
             yield page
+
+    def _wait_out(self, error: Unavailable, failures: int) -> None:
+        """Among thousands of pages some will fail, so a listing goes on from where it was."""
+        if failures >= PAGE_TRIES:
+            raise error
+        log.warning("Listing: %s", error)
+        time.sleep(backoff(failures))
+        self._keep_turn()
 
     def _keep_turn(self) -> None:
         if not self._ledger.keep_listing(self._token, TURN_SECONDS):

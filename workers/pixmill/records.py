@@ -146,9 +146,8 @@ class Records:
                 record = None
             record = record or Record(source=source)
             # An image that failed before it was read whole has no digest yet.
-            digested = record.source.model_copy(
-                update={"sha256": source.sha256 or record.source.sha256}
-            )
+            sha256 = source.sha256 or record.source.sha256
+            digested = record.source.model_copy(update={"sha256": sha256})
             merged = record.merged(stage, parts | {"source": digested})
             try:
                 return Stored(record=merged, etag=self._put(merged, replacing=over.etag))

@@ -4,7 +4,7 @@ import difflib
 import json
 import os
 from pathlib import Path
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any, Literal, TypeVar
 
 import platformdirs
 from pydantic import (
@@ -34,6 +34,13 @@ def _prefixes(value: Any) -> Any:
     return json.loads(value) if value.startswith("[") else [p.strip() for p in value.split(",")]
 
 
+def _absolute(path: Path) -> Path:
+    try:
+        return path.expanduser().resolve()
+    except RuntimeError:
+        raise ValueError("it names the home folder of no user") from None
+
+
 def _redis_url(url: str) -> str:
     if not url.startswith(("redis://", "rediss://")):
         raise ValueError("it must start with redis:// or rediss://")
@@ -47,16 +54,22 @@ BucketName = Annotated[str, Field(pattern=r"^[A-Za-z0-9][A-Za-z0-9._-]{2,254}$")
 Lower = BeforeValidator(lambda value: value.lower() if isinstance(value, str) else value)
 
 
-class Settings(BaseSettings):
-    """docs/settings.md says what each one does."""
-
+class HomeSetting(BaseSettings):
     model_config = SettingsConfigDict(
         env_prefix=PREFIX, env_ignore_empty=True, frozen=True, allow_inf_nan=False
     )
 
-    home: Annotated[Path, AfterValidator(lambda path: path.expanduser().resolve())] = Field(
+    home: Annotated[Path, AfterValidator(_absolute)] = Field(
         default_factory=lambda: platformdirs.user_data_path("pixmill")
     )
+
+
+Chosen = TypeVar("Chosen", bound=HomeSetting)
+
+
+class Settings(HomeSetting):
+    """docs/settings.md says what each one does."""
+
     redis_url: Annotated[str, AfterValidator(_redis_url)] | None = Field(None, repr=False)
     image_bucket: BucketName | None = None
     results_bucket: BucketName | None = None
@@ -91,8 +104,17 @@ class Settings(BaseSettings):
 
 def read_settings() -> Settings:
     _refuse_misspellings()
+    return _validated(Settings)
+
+
+def read_home() -> Path:
+    """By itself, so that a bad setting of another kind never keeps a stack from stopping."""
+    return _validated(HomeSetting).home
+
+
+def _validated(kind: type[Chosen]) -> Chosen:
     try:
-        return Settings()
+        return kind()
     except ValidationError as error:
         # Not the value, which may hold a password.
         problem = error.errors()[0]

@@ -1,6 +1,6 @@
 """Buckets. This is the only module that knows boto3's S3 client and the minio SDK."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 from email.utils import parsedate_to_datetime
@@ -28,10 +28,18 @@ CLIENT_CONFIG = Config(
 )
 EVENTS = ["s3:ObjectCreated:*", "s3:ObjectRemoved:*"]
 _WRONG_KEYS = {"InvalidAccessKeyId", "SignatureDoesNotMatch", "InvalidToken", "ExpiredToken"}
+_ILLEGAL_KEY = ("XMinioInvalidObjectName", "XMinioInvalidResourceName", "KeyTooLongError")
+
+# Told of a failure, and of how many came just before it. It returns to try again, or raises.
+WaitOut = Callable[[Unavailable, int], None]
 
 
 class Missing(PixmillError):
     """The bucket is there, and says that the object is not."""
+
+
+class Unlisted(Missing):
+    """Storage will not answer for the object itself, and only a listing says that it is gone."""
 
 
 class Conflict(PixmillError):
@@ -82,11 +90,26 @@ class Bucket:
             reply = self._s3.list_objects_v2(Bucket=self.name, MaxKeys=1)
         return parsedate_to_datetime(reply["ResponseMetadata"]["HTTPHeaders"]["date"]).timestamp()
 
-    def pages(self, prefix: str = "") -> Iterator[list[Version]]:
-        paginator = self._s3.get_paginator("list_objects_v2")
-        with self._translating(""):
-            for page in paginator.paginate(Bucket=self.name, Prefix=prefix):
-                yield _listed(page)
+    def pages(
+        self, prefix: str = "", *, wait_out: WaitOut | None = None
+    ) -> Iterator[list[Version]]:
+        """With `wait_out`, a page that fails is asked for again."""
+        position: dict[str, Any] = {}
+        failures = 0
+        while True:
+            try:
+                with self._translating(""):
+                    reply = self._s3.list_objects_v2(Bucket=self.name, Prefix=prefix, **position)
+            except Unavailable as error:
+                if wait_out is None:
+                    raise
+                wait_out(error, failures)
+                failures += 1
+                continue
+            yield _listed(reply)
+            if not reply.get("IsTruncated"):
+                return
+            position, failures = {"ContinuationToken": reply["NextContinuationToken"]}, 0
 
     def version(self, key: str) -> Version:
         """The object's current version, even if its bytes may not be read."""
@@ -106,13 +129,13 @@ class Bucket:
             with self._translating(key):
                 reply = self._s3.list_objects_v2(Bucket=self.name, Prefix=key, MaxKeys=1)
         except Refused as error:
-            if error.code != "unreadable":
+            if not any(code in str(error) for code in _ILLEGAL_KEY):
                 raise Unavailable(str(error)) from error
             raise Missing(f"No object of this storage can have the key '{key}'.") from error
         for version in _listed(reply):
             if version.key == key:
                 return version
-        raise Missing(f"There is no s3://{self.name}/{key}.")
+        raise Unlisted(f"There is no s3://{self.name}/{key}.")
 
     @contextmanager
     def open(self, key: str, *, first: int | None = None) -> Iterator[tuple[Version, Body]]:

@@ -55,10 +55,10 @@ def _encode(
     import torch
     from transformers import AutoTokenizer, SiglipTextModel
 
-    from pixmill_models.tensors import load_network
+    from pixmill_models.tensors import load_network, load_part
 
     tower = load_network(SiglipTextModel, checkpoint, device=device)
-    tokenizer = AutoTokenizer.from_pretrained(checkpoint.folder())
+    tokenizer = load_part(AutoTokenizer, checkpoint)
     for start in range(0, len(texts), BATCH_SIZE):
         batch = texts[start : start + BATCH_SIZE]
         # SigLIP learned from lower-case text, padded to the full length, with no mask.
@@ -72,3 +72,5 @@ def _encode(
         pooled = tower(input_ids=tokens.input_ids.to(device)).pooler_output
         vectors = torch.nn.functional.normalize(pooled, dim=-1).cpu().numpy()
         yield dict(zip(batch, vectors, strict=True))
+    del tower
+    torch.cuda.empty_cache()  # for the workers that share the GPU

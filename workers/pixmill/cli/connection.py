@@ -34,9 +34,9 @@ def choose(*, captions: bool | None, words: str | None) -> None:
 
 def local_home() -> "Home":
     from pixmill.local.home import Home
-    from pixmill.settings import read_settings
+    from pixmill.settings import read_home
 
-    return Home(read_settings().home)
+    return Home(read_home())
 
 
 def running_stack() -> "Stack":

@@ -28,7 +28,7 @@ def follow(
     """Upload, and show results as they arrive. Returns the keys, and how many were not sent."""
     watch = Watch(mill, stages)
     keys: dict[str, None] = {}
-    unsent, left, has_estimated = 0, len(files), False
+    unsent, left, has_estimated, is_paused = 0, len(files), False, False
     with progress() as bars, closing(upload(mill, files)) as uploads:
         upload_bar, started = bars.add_task("Upload", total=left, note=""), time.monotonic()
         stage_bars = {stage: bars.add_task(TITLES[stage], total=left, note="") for stage in stages}
@@ -51,6 +51,9 @@ def follow(
             status = read_status(mill)
             for error in status.worker_errors:
                 raise PixmillError(error)
+            if status.paused and not is_paused:
+                remark("Paused. `pixmill resume` goes on.")
+            is_paused = status.paused
             for stage, bar in stage_bars.items():
                 rate = status.stages[stage].rate if stage in status.stages else None
                 to_do = left + watch.left(stage)

@@ -33,6 +33,9 @@ def find(paths: list[Path]) -> "Found":
         complain(problem)
     if found.others:
         remark(f"Leaving out {count(found.others, 'file')}: not images.")
+    if found.hidden:
+        folders = count(len(found.hidden), "hidden folder")
+        remark(f"Leaving out {folders}, such as {found.hidden[0]}. Name one to have it read.")
     return found
 
 
@@ -89,6 +92,8 @@ def scan(
 
     mill = open_mill()
     prefix = intake.key_or_prefix(mill, location)
+    if prefix == location != "" and Path(location).exists() and not next(mill.images.pages(prefix)):
+        raise PixmillError(f"`scan` reads the bucket. For '{location}', use `pixmill upload`.")
     if dry_run:
         size = _last(intake.size_up(mill, prefix), intake.Backfill())
         line = f"A scan would read {count(size.images, 'image')} ({decimal(size.bytes)})"
@@ -159,6 +164,8 @@ def reprocess(
     """Run the models again. Records keep their results until the new ones are written."""
     from pixmill import intake
 
+    if everything and (keys or prefix):
+        raise PixmillError("--all means every image. Leave it out, or the keys and --prefix.")
     if not keys and prefix is None:
         if not (stage or everything):
             raise PixmillError("Say what to redo: keys, --prefix, --stage or --all.")

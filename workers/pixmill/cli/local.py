@@ -1,5 +1,6 @@
 """Commands for the local stack."""
 
+import os
 import shlex
 import sys
 from typing import Annotated
@@ -19,7 +20,7 @@ def up(captions: Captions = None, words: Words = None, as_json: AsJson = False) 
 
     choose(captions=captions, words=words)
     home = local_home()
-    was_up = stack.is_up(home)
+    was_up, outside = stack.is_up(home), os.environ.get("PIXMILL_REDIS_URL")
     mill, config = bring_up(home, temporary=False)
     try:
         wait_for_worker(home, mill, config.models.stages)
@@ -29,6 +30,10 @@ def up(captions: Captions = None, words: Words = None, as_json: AsJson = False) 
         raise
     variables = running_stack().variables()
     storage, prometheus = variables["AWS_ENDPOINT_URL"], variables["PIXMILL_PROMETHEUS_URL"]
+    if outside and outside != variables["PIXMILL_REDIS_URL"]:
+        remark('PIXMILL_REDIS_URL names another Pixmill. For this one: eval "$(pixmill env)"')
+    if was_up:
+        remark("Settings for the worker take effect after `pixmill down` and `pixmill up`.")
     is_on = config.models.captions
     report(
         {"home": str(home.path), "storage": storage, "prometheus": prometheus, "captions": is_on},

@@ -138,4 +138,5 @@ def failures(
         lines += [f"  {image['key']}: {image['message']}" for image in shown]
         if len(shown) < len(images):
             lines.append(f"  and {len(images) - len(shown):,} more: add --code {cause}")
-    report(groups, *(lines or ["Nothing has failed."]), as_json=as_json)
+    none = "No failure matches." if code or prefix else "Nothing has failed."
+    report(groups, *(lines or [none]), as_json=as_json)

@@ -10,8 +10,10 @@ import typer
 from pixmill.cli.connection import Words, choose, local_home
 from pixmill.cli.images import Paths, find
 from pixmill.cli.output import AsJson, remark
-from pixmill.errors import PixmillError
+from pixmill.errors import PixmillError, Unavailable
 from pixmill_models.formats import named_like_image
+
+RECORD_START = b'{"format"'
 
 
 def run(
@@ -30,8 +32,10 @@ def run(
     as_json: AsJson = False,
 ) -> None:
     """Tag and caption local images: start the stack, upload, wait, print, and stop it again."""
+    from redis import RedisError
+
     from pixmill.cli.following import follow, present
-    from pixmill.cli.startup import bring_up, wait_for_worker
+    from pixmill.cli.startup import bring_up, kept_choices, wait_for_worker
     from pixmill.local import stack
     from pixmill.local.locks import holding
     from pixmill.stages import Stage
@@ -55,6 +59,8 @@ def run(
                 )
             if captions is None and not config.models.captions:
                 remark("Captions are off for this stack. --captions turns them on.")
+            for choice in kept_choices(config.models):
+                remark(choice)
             if not was_up:
                 mill.ledger.demote_waiting()
             wait_for_worker(home, mill, [Stage.ANALYZE])
@@ -63,6 +69,10 @@ def run(
     except KeyboardInterrupt:
         remark("Stopping. What is done is kept, and the same command resumes.")
         raise typer.Exit(130) from None
+    except (RedisError, Unavailable) as error:
+        if not stack.is_stopping(home):
+            raise
+        raise PixmillError("The stack was stopped. The same command resumes.") from error
     finally:
         stack.down(home, only_if_unused=True)
     raise typer.Exit(1 if failed or unsent or found.problems else 0)
@@ -73,6 +83,10 @@ def _require_writable(out: Path) -> None:
         raise PixmillError(f"--out needs a file, and '{out}' is a folder.")
     if not os.access(out if out.exists() else out.parent, os.W_OK):
         raise PixmillError(f"Cannot write '{out}': it or its folder is missing or read-only.")
+    # `--out *.jpg` would write over the first photo.
     if named_like_image(out.name):
-        # `--out *.jpg` would write over the first photo.
         raise PixmillError(f"--out writes JSON Lines, and '{out}' is named like an image.")
+    if out.is_file():
+        with out.open("rb") as file:
+            if file.read(len(RECORD_START)) not in (b"", RECORD_START):
+                raise PixmillError(f"'{out}' holds something other than records. Choose another.")

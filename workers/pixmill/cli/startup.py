@@ -2,7 +2,7 @@
 
 import sys
 import time
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 
 from rich.filesize import decimal
 
@@ -32,6 +32,17 @@ def bring_up(home: Home, *, temporary: bool, captions: bool = True) -> tuple[Mil
         _prepare(models, models.stages if captions else [Stage.ANALYZE], settings, device)
         config = mill.configure(lambda stored: chosen(stored, settings))
     return mill, config
+
+
+def kept_choices(models: Models) -> Iterator[str]:
+    """What an earlier command chose, that a person may have forgotten."""
+    settings, defaults = read_settings(), default_models()
+    if not settings.words and models.words != defaults.words:
+        yield "Tagging with the word list chosen earlier. `--words builtin` goes back."
+    for name in ("backbone", "captioner"):
+        if not getattr(settings, name) and getattr(models, name) != getattr(defaults, name):
+            source, variable = getattr(models, name).source, f"PIXMILL_{name.upper()}"
+            yield f"Using the {name} chosen earlier, {source}. {variable} chooses another."
 
 
 def wait_for_worker(home: Home, mill: Mill, stages: Sequence[Stage]) -> None:

@@ -64,8 +64,16 @@ class Ledger:
         if keys:
             self._call("revisit", mode, *keys)
 
-    def cancel(self, keys: Sequence[str]) -> int:
-        return int(self._call("cancel", *keys))
+    def sweep(self) -> None:
+        """Carry out the last cancel, unless that is done. Any number of callers may at once."""
+        if token := self._redis.hget(f"{self.namespace}control", "sweep"):
+            for page in self._scan("images", ""):
+                self._call("cancel", token, *page)
+            self._call("end_sweep", token)
+
+    def cancelled(self) -> int:
+        """How many images the last cancel took work from."""
+        return int(self._redis.hget(f"{self.namespace}control", "cancelled") or 0)
 
     def demote_waiting(self) -> None:
         """Let whatever is admitted next overtake everything that waits now."""
@@ -97,8 +105,8 @@ class Ledger:
         age = self._call("settle", batch, key, *where, verdict.etag, verdict.record, failure)
         return None if age is None else float(age) / 1000
 
-    def postpone(self, batch: str, key: str, seconds: float) -> None:
-        self._call("postpone", batch, key, _ms(seconds))
+    def postpone(self, batch: str, key: str, seconds: float, *, to_back: bool = False) -> None:
+        self._call("postpone", batch, key, _ms(seconds), int(to_back))
 
     def suspect(self, batch: str, key: str) -> None:
         self._call("suspect", batch, key)

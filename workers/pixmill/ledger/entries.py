@@ -67,8 +67,10 @@ class Entry:
     stage: Stage
     lane: Lane
     mode: Mode
-    # How often it was decoded alone and its process did not live to tell.
+    # How often it was tried alone and its process did not live to tell.
     tries: int
+    # How often in a row storage has failed for it.
+    stalls: int
     # The digest of the models that it was worked on under.
     plan: str
     # When it arrived or, once it is no longer pending, when it ended. Redis's clock, in seconds.
@@ -80,7 +82,7 @@ class Entry:
 
     @classmethod
     def parse(cls, key: str, text: str) -> "Entry":
-        state, stage, lane, mode, tries, _, plan, time, record, etag = text.split(" ", 9)
+        state, stage, lane, mode, tries, stalls, _, plan, time, record, etag = text.split(" ", 10)
         return cls(
             key=key,
             state=State(state),
@@ -88,6 +90,7 @@ class Entry:
             lane=Lane(lane),
             mode=Mode(mode),
             tries=int(tries),
+            stalls=int(stalls),
             plan=plan,
             time=float(time) / 1000,
             record=record,

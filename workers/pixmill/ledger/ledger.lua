@@ -13,20 +13,23 @@
 --   failures               hash   image key -> the failure as JSON, for failed entries
 --   control                hash   a copy of the stored config: revision, config, plan, since,
 --                                 paused, rate. Also allowance:<stage> (the rate limit's clock),
---                                 and what the last whole listing found: listed, unscanned
+--                                 what the last whole listing found: listed, unscanned; and for
+--                                 the last cancel: sweep (set until it is through), cancelled
 --   listing                string the token of the listing under way or just done. Absent: one is due
 --
 -- Times are milliseconds by Redis's clock.
 
 local ns = KEYS[1]
-local FIELDS = {'state', 'stage', 'lane', 'mode', 'tries', 'again', 'plan', 'time', 'record', 'etag'}
+local FIELDS =
+  {'state', 'stage', 'lane', 'mode', 'tries', 'stalls', 'again', 'plan', 'time', 'record', 'etag'}
 local LANES = {'suspect', 'live', 'backfill'}
 local UNKNOWN = '-'
 
 local clock = redis.call('TIME')
 local now = clock[1] * 1000 + math.floor(clock[2] / 1000)
-local plan, since, paused, rate =
-  unpack(redis.call('HMGET', ns .. 'control', 'plan', 'since', 'paused', 'rate'))
+local plan, since, paused, rate, sweep =
+  unpack(redis.call('HMGET', ns .. 'control', 'plan', 'since', 'paused', 'rate', 'sweep'))
+local is_halted = not plan or paused == '1' or sweep
 
 local function waiting(stage, lane) return ns .. 'waiting:' .. stage .. ':' .. lane end
 
@@ -66,8 +69,8 @@ end
 
 -- Every image starts at the first stage, which passes it on at once if its record has that part.
 local function start(key, lane, mode, time, etag)
-  put(key, {state = 'waiting', stage = 'analyze', lane = lane, mode = mode, tries = 0, again = 0,
-            plan = plan or UNKNOWN, time = time, record = UNKNOWN, etag = etag})
+  put(key, {state = 'waiting', stage = 'analyze', lane = lane, mode = mode, tries = 0, stalls = 0,
+            again = 0, plan = plan or UNKNOWN, time = time, record = UNKNOWN, etag = etag})
 end
 
 -- One worker at a time has an image: a held one starts again only when its holder is through.
@@ -181,7 +184,7 @@ end
 -- Gives `batch` up to `most` waiting images, but no more than its share among `slots` processes.
 -- A suspect comes alone. Returns key, entry, key, entry...
 function ops.claim(batch, stage, their_plan, most, slots, lease)
-  if their_plan ~= plan or paused == '1' then return {} end
+  if their_plan ~= plan or is_halted then return {} end
   local count = redis.call('HGET', ns .. 'counts', 'waiting:' .. stage) or 0
   local room, spend = allowed(stage, math.min(most, math.ceil(count / slots)))
   local claimed = {}
@@ -212,7 +215,7 @@ function ops.renew(batch, lease)
   return 1
 end
 
--- Counts a try, just before the step that may crash or hang.
+-- Counts a try, before any step that may crash or hang.
 function ops.attempt(batch, key)
   if redis.call('SISMEMBER', ns .. 'batch:' .. batch, key) == 0 then return end
   local entry = take(key, get(key))
@@ -237,7 +240,7 @@ function ops.settle(batch, key, state, stage, outcome, etag, record, failure)
     start(key, lane, entry.mode, entry.time, etag)
   else
     if state ~= 'waiting' then entry.mode, entry.time = 'work', now end
-    entry.state, entry.stage, entry.lane, entry.tries = state, stage, lane, 0
+    entry.state, entry.stage, entry.lane, entry.tries, entry.stalls = state, stage, lane, 0, 0
     entry.etag, entry.record = etag, record
     put(key, entry)
     if state == 'failed' then redis.call('HSET', ns .. 'failures', key, failure) end
@@ -245,12 +248,14 @@ function ops.settle(batch, key, state, stage, outcome, etag, record, failure)
   return age
 end
 
--- Sets an image aside for `delay`, because storage failed. That is not held against it.
-function ops.postpone(batch, key, delay)
+-- Sets an image aside for `delay`, because storage failed. That uses none of its tries. With
+-- `to_back` it gives up its place, so that objects which keep failing hold up no others.
+function ops.postpone(batch, key, delay, to_back)
   local entry = let_go(batch, key)
   if not entry then return end
-  entry.tries = 0
-  give_back(key, entry, entry.lane)
+  entry.tries, entry.stalls = 0, entry.stalls + 1
+  if to_back == '1' then entry.time = now + delay end
+  give_back(key, entry, to_back == '1' and 'backfill' or entry.lane)
   entry = get(key)
   redis.call('ZREM', waiting(entry.stage, entry.lane), key)
   redis.call('ZADD', ns .. 'later', now + delay, key)
@@ -284,10 +289,11 @@ function ops.recover(take_lapsed)
   return lapsed
 end
 
--- Drops the work that the images from ARGV[2] on still need. Returns how many needed any.
-function ops.cancel()
-  local cancelled, batches = 0, redis.call('ZRANGE', ns .. 'leases', 0, -1)
-  for i = 2, #ARGV do
+-- Drops the work that the images from ARGV[3] on still need, as a part of the sweep `token`.
+function ops.cancel(token)
+  if token ~= sweep then return end
+  local batches = redis.call('ZRANGE', ns .. 'leases', 0, -1)
+  for i = 3, #ARGV do
     local key = ARGV[i]
     local entry = get(key)
     if entry and entry.state ~= 'cancelled'
@@ -296,10 +302,16 @@ function ops.cancel()
       take(key, entry)
       entry.state, entry.mode, entry.again, entry.time = 'cancelled', 'work', 0, now
       put(key, entry)
-      cancelled = cancelled + 1
+      redis.call('HINCRBY', ns .. 'control', 'cancelled', 1)
     end
   end
-  return cancelled
+end
+
+-- Lets work go on. The sweep took any upload of the last moments too: a listing brings those back.
+function ops.end_sweep(token)
+  if token ~= sweep then return end
+  redis.call('HDEL', ns .. 'control', 'sweep')
+  ops.doubt()
 end
 
 -- Moves up to 1,000 of a stage's live images behind whatever arrives next. Returns how many.
@@ -320,16 +332,20 @@ function ops.backlog(stage)
     count = count + redis.call('ZCARD', waiting(stage, lane))
     oldest = math.min(oldest, redis.call('ZRANGE', waiting(stage, lane), 0, 0, 'WITHSCORES')[2] or now)
   end
-  return {(not plan or paused == '1') and 0 or math.max(0, (allowed(stage, count))), now - oldest}
+  return {is_halted and 0 or math.max(0, (allowed(stage, count))), now - oldest}
 end
 
 -- Copies the stored config, unless this copy is newer. A change of `scope` calls for a listing.
+-- A new `since` means a cancel, which halts all work until a sweep has met every entry.
 function ops.mirror(revision, config, new_plan, new_since, new_paused, new_rate, scope)
   local old_revision, old_scope = unpack(redis.call('HMGET', ns .. 'control', 'revision', 'scope'))
   if old_revision and tonumber(old_revision) >= tonumber(revision) then return end
   redis.call('HSET', ns .. 'control', 'revision', revision, 'config', config, 'plan', new_plan,
              'since', new_since, 'paused', new_paused, 'rate', new_rate, 'scope', scope)
   if scope ~= old_scope then ops.doubt() end
+  if since and since ~= new_since then
+    redis.call('HSET', ns .. 'control', 'sweep', new_since, 'cancelled', 0)
+  end
 end
 
 -- Calls for a listing, and stops the one under way. Until it ends, the counts may be short.

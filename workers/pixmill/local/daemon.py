@@ -26,7 +26,9 @@ def _pixmill(home: Home, name: str, **variables: str) -> Command:
 
 
 def _is_abandoned(home: Home) -> bool:
-    """Whether the stack was started for `pixmill run`, and every run has ended or been killed."""
+    """Whether its starter died halfway, or it was started for runs that have all ended."""
+    if not is_held(home.switch_lock) and not home.configured.exists():
+        return True
     return home.temporary.exists() and not is_held(home.runs_lock, by_sharers=True)
 
 

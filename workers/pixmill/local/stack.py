@@ -18,6 +18,7 @@ from pixmill.mill import Mill
 from pixmill.roster import ready
 from pixmill.settings import read_settings
 from pixmill.stages import Stage
+from pixmill_models.cache import cache_folder
 
 STACK_ID = "PIXMILL_STACK_ID"
 SERVER_SECONDS = 60
@@ -26,6 +27,11 @@ STOP_SECONDS = 20
 
 def is_up(home: Home) -> bool:
     return is_held(home.supervisor_lock)
+
+
+def is_stopping(home: Home) -> bool:
+    """Whether it is down, or a `down` is under way."""
+    return is_held(home.switch_lock) or not is_up(home)
 
 
 @contextmanager
@@ -66,10 +72,13 @@ def _launch(home: Home, *, temporary: bool, captions: bool) -> None:
         marker.touch() if is_set else marker.unlink(missing_ok=True)
     for log in home.logs.glob("*.log"):
         log.replace(log.with_suffix(".previous"))
+    folders = {"PIXMILL_HOME": str(home.path), "PIXMILL_CACHE": str(cache_folder())}
     with home.log("stack").open("ab") as output:
         daemon = subprocess.Popen(
             [sys.executable, "-P", "-m", "pixmill.local.daemon"],
-            env=os.environ | {STACK_ID: stack.id, "PIXMILL_HOME": str(home.path)},
+            # The folder that `up` was run in may be deleted or unmounted.
+            cwd=home.path,
+            env=os.environ | {STACK_ID: stack.id} | folders,
             stdin=subprocess.DEVNULL,
             stdout=output,
             stderr=output,

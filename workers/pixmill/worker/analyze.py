@@ -29,6 +29,8 @@ class Analyzer:
             models.backbone, device=pool.device, precision=settings.precision, threads=pool.threads
         )
         self.group_size = self._backbone.batch_size
+        # A network that loads but cannot run is a fault to report, not one to meet in each batch.
+        self._backbone.embed([self._backbone.square.blank()])
 
     def run(self, batch: Batch) -> None:
         for jobs, pixels in batch.ahead(self._load, group_size=self.group_size):

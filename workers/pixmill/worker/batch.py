@@ -23,7 +23,6 @@ Result = TypeVar("Result")
 
 # When storage has failed this many images, the rest of the batch is handed back untried.
 OUTAGE = 3
-POSTPONE_SECONDS = 3
 
 
 class Batch:
@@ -34,7 +33,9 @@ class Batch:
         self._mill = mill
         self._pool = pool
         self._threads = threads
-        self._jobs = [Job(mill, name, entry) for entry in entries]
+        # Read after the claim, so that it is no older. A wipe since then has ended the batch.
+        config = mill.ledger.config()
+        self._jobs = [Job(mill, name, entry, config.intake) for entry in entries] if config else []
         self._steps: list[Future[Any]] = []
         self._storage_errors = 0
         self._is_lost = False
@@ -69,7 +70,7 @@ class Batch:
                 waiting and len(loading) < group_size + self._pool.io_threads and self._may_begin()
             ):
                 job = waiting.popleft()
-                loading.append((job, self.behind(job, load)))
+                loading.append((job, self.behind(job, _begin, load)))
             if not loading:
                 break
             job, loaded = loading.popleft()
@@ -116,10 +117,14 @@ class Batch:
             log.warning("Postponing %r of batch %s: %s", job.key, self.name, error)
             STORAGE_ERRORS.labels(self._pool.stage).inc()
             self._storage_errors += 1
-            self._mill.ledger.postpone(self.name, job.key, POSTPONE_SECONDS)
+            job.postpone()
         except RedisError:
             raise
         except Exception:
             log.exception("%r of batch %s raised an error.", job.key, self.name)
             job.suspect()
         return None
+
+
+def _begin(job: Job, load: Callable[[Job], Pixels | None]) -> Pixels | None:
+    return load(job) if job.begin() else None

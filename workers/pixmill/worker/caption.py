@@ -24,6 +24,8 @@ class CaptionWriter:
             models.captioner, prompt=models.caption_prompt, device=pool.device, threads=pool.threads
         )
         self.group_size = self._captioner.batch_size
+        # A network that loads but cannot run is a fault to report, not one to meet in each batch.
+        self._captioner.caption([self._captioner.square.blank()])
 
     def run(self, batch: Batch) -> None:
         for jobs, pixels in batch.ahead(self._load, group_size=self.group_size):

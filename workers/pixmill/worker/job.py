@@ -6,14 +6,17 @@ from collections.abc import Iterator
 from contextlib import AbstractContextManager, contextmanager
 from typing import Any
 
-from pixmill.config import Models
+from redis import RedisError
+
+from pixmill.config import Intake, Models
+from pixmill.errors import PixmillError
 from pixmill.ledger import Verdict
 from pixmill.ledger.entries import Entry, Lane, Mode, Outcome, State, record_mark
 from pixmill.metrics.process import STEP_SECONDS, UPLOAD_TO_RECORD
 from pixmill.mill import Mill
 from pixmill.records import Failure, ImageFacts, Record, Source, Stored, Superseded
 from pixmill.stages import Stage
-from pixmill.storage import Missing, Refused, Version
+from pixmill.storage import Missing, Refused, Unlisted, Version
 from pixmill.worker.fetch import NotAnImage, fetched
 from pixmill_models.captioner import captioner_name
 from pixmill_models.decoding import decode
@@ -22,22 +25,48 @@ from pixmill_models.pixels import Pixels, Square
 
 log = logging.getLogger(__name__)
 
+POSTPONE_SECONDS = 2
+LONGEST_POSTPONEMENT = 30
+# If writing that an image crashed goes wrong this often too, only the ledger says so.
+FAILURE_WRITES = 5
+
 
 class Job:
-    def __init__(self, mill: Mill, batch: str, entry: Entry) -> None:
+    def __init__(self, mill: Mill, batch: str, entry: Entry, intake: Intake) -> None:
         self.key = entry.key
         self.mode = entry.mode
         self.is_settled = False
         self._mill = mill
         self._batch = batch
         self._entry = entry
+        self._intake = intake
         self._stage = entry.stage
         self._stored = Stored()
         self._version: Version | None = None
         self._sha256: str | None = None
-        self._is_attempted = False
         # Of the bytes that were decoded.
         self.facts: ImageFacts | None = None
+
+    def begin(self) -> bool:
+        """Count the try of an image that is under suspicion. Returns whether to work on it."""
+        settings, entry = self._mill.settings, self._entry
+        if not self._intake.covers(self.key):
+            self._settle(State.GONE, self._stage, Outcome.UNCHANGED)
+            return False
+        if entry.lane is Lane.SUSPECT:
+            self._mill.ledger.attempt(self._batch, self.key)
+        if entry.tries < settings.attempts:
+            return True
+        failure = self._crash(f"crashed its process, or held it for over {settings.time_limit} s,")
+        if entry.tries >= settings.attempts + FAILURE_WRITES:
+            self.stay_failed(failure, Outcome.FAILED)
+            return False
+        self._stored = self._mill.records.read(self.key)
+        self._version = self._mill.images.version(self.key)
+        if self._version.etag != entry.etag:
+            raise Superseded(f"{self.key} has bytes that have not been tried.")
+        self._fail(failure)
+        return False
 
     def current_record(self) -> Record | None:
         """The image's record, if that describes the bytes which the bucket holds now."""
@@ -45,22 +74,16 @@ class Job:
             self._stored = self._mill.records.read(self.key)
             if self._stored.record or self.mode is Mode.LOOK:
                 self._version = self._mill.images.version(self.key)
-        if self.mode is Mode.LOOK and self._is_wanted():
+        seen = self._version
+        if self.mode is Mode.LOOK and seen and self._intake.wants(self.key, seen.modified):
             self.mode = Mode.WORK
         return self._matching_record()
 
     def load(self, square: Square) -> Pixels:
         """Fetch and decode the image."""
         settings = self._mill.settings
-        if self._entry.tries >= settings.attempts:
-            raise BadImage(
-                "crashed",
-                f"This image crashed its process, or held it for over {settings.time_limit} s, "
-                f"{self._entry.tries} times when it was tried alone.",
-            )
         with fetched(self._mill, self._stage, self.key, self._saw) as data:
             self._sha256 = hashlib.sha256(data).hexdigest()
-            self._count_attempt()
             with self._timing("decode"):
                 picture = decode(data, side=square.side, max_pixels=settings.max_pixels)
                 self.facts = ImageFacts(
@@ -103,8 +126,12 @@ class Job:
         self._settle(State.FAILED, Stage(failure.stage), outcome, failure)
 
     def suspect(self) -> None:
-        self._count_attempt()
         self._mill.ledger.suspect(self._batch, self.key)
+
+    def postpone(self) -> None:
+        stalls = self._entry.stalls
+        seconds = min(POSTPONE_SECONDS * 2.0 ** min(stalls, 10), LONGEST_POSTPONEMENT)
+        self._mill.ledger.postpone(self._batch, self.key, seconds, to_back=stalls > 0)
 
     @contextmanager
     def settling_errors(self) -> Iterator[None]:
@@ -114,8 +141,21 @@ class Job:
                 yield
             except (BadImage, Refused) as error:
                 self._fail(Failure(stage=self._stage, code=error.code, message=str(error)))
-        except Missing:
-            self._drop_record(State.GONE, Outcome.DELETED)
+            except (PixmillError, NotAnImage, RedisError):
+                raise
+            except Exception as error:
+                if not self._is_last_try():
+                    raise
+                log.exception("%r of batch %s raised an error.", self.key, self._batch)
+                self._fail(self._crash(f"raised {error!r:.200}"))
+        except Missing as error:
+            record = self._stored.record
+            if isinstance(error, Unlisted) and record and record.embeddings:
+                # A listing's word is too weak to delete results on.
+                self._settle(State.GONE, self._stage, Outcome.UNCHANGED)
+            else:
+                outcome = Outcome.DELETED if self._stored.etag else Outcome.UNCHANGED
+                self._drop_record(State.GONE, outcome)
         except NotAnImage:
             self._drop_record(State.SKIPPED, Outcome.SKIPPED)
         except Superseded:
@@ -162,14 +202,13 @@ class Job:
         record, version = self._stored.record, self._version
         return record if record and version and record.source.etag == version.etag else None
 
-    def _count_attempt(self) -> None:
-        if self._entry.lane is Lane.SUSPECT and not self._is_attempted:
-            self._is_attempted = True
-            self._mill.ledger.attempt(self._batch, self.key)
+    def _is_last_try(self) -> bool:
+        entry = self._entry
+        return entry.lane is Lane.SUSPECT and entry.tries + 1 == self._mill.settings.attempts
 
-    def _is_wanted(self) -> bool:
-        config, version = self._mill.ledger.config(), self._version
-        return bool(config and version and config.intake.wants(self.key, version.modified))
+    def _crash(self, how: str) -> Failure:
+        message = f"This image {how} when tried alone ({self._mill.settings.attempts} tries)."
+        return Failure(stage=self._stage, code="crashed", message=message)
 
     def _is_held(self) -> bool:
         return self._mill.ledger.holds(self._batch, self.key)
