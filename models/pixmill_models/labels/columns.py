@@ -10,7 +10,7 @@ from pixmill_models.errors import ModelError
 from pixmill_models.formats import named_like_image
 from pixmill_models.labels import headings
 from pixmill_models.labels.examples import Kind, as_label, listed, quoted
-from pixmill_models.labels.flags import mostly_flags
+from pixmill_models.labels.flags import flag, mostly_flags, some_flags
 from pixmill_models.labels.table import Table
 
 # Under a heading that tells nothing, cells of this many words are captions.
@@ -53,11 +53,12 @@ def choose(table: Table, kind: Kind, image_name: str | None, names: Sequence[str
     every = _columns(table)
     image = _named(table, every, [image_name])[0] if image_name else _image_column(table, every)
     rest = [column for column in every if column is not image]
+    remarks: list[str] = []
+    unused: list[Column] = []
     if names:
         used = _named(table, every, names)
         if image in used:
             raise ModelError(f"{table.path}: {quoted(image.name)} holds the images, not {kind}.")
-        unused, remarks = [], []
     else:
         rest = [column for column in rest if not _is_index(column)]
         used = _caption_columns(table, rest) if kind == "captions" else _label_columns(table, rest)
@@ -129,8 +130,10 @@ def _label_columns(table: Table, rest: list[Column]) -> list[Column]:
     # A "label" of 0 and 1 is two classes, and "verified" beside it may not be a third.
     if len(flags) == 2 and sum(bool(column.headed(headings.LABELS)) for column in flags) == 1:
         raise _which(table, "labels", flags)
+    if flags:
+        flags += filter(_has_strays, filled)
     # Where a blank means no, an empty column is a label that no image has.
-    if any("" in column.cells for column in flags):
+    if any(all(map(flag, filter(None, column.cells))) for column in flags):
         flags += [column for column in texts if column not in filled and _is_unknown(column)]
     return flags
 
@@ -141,7 +144,13 @@ def _flag_columns(used: list[Column]) -> list[Column]:
     # Under "label", or under "label1" beside a "label2" of other numbers, 0 and 1 are classes.
     if not flags or (lists == used and (len(used) == 1 or flags != used)):
         return []
-    return flags + [column for column in used if not any(column.cells) and column not in lists]
+    others = [column for column in used if column not in flags + lists]
+    return flags + [column for column in others if not any(column.cells) or _has_strays(column)]
+
+
+def _has_strays(column: Column) -> bool:
+    """Whether a column beside 0/1 columns is one of them, though most of its values are not."""
+    return bool(column.heading) and _is_unknown(column) and some_flags(column.cells)
 
 
 def _family(table: Table, rest: list[Column], pattern: re.Pattern[str], kind: Kind) -> list[Column]:

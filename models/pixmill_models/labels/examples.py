@@ -9,8 +9,8 @@ from typing import Literal
 Kind = Literal["labels", "captions"]
 
 MOST_NAMED = 12
-# Zero-width spaces and byte order marks, which come with pasted text and joined files.
-_INVISIBLE = dict.fromkeys([0x200B, 0xFEFF])
+# NULs, zero-width spaces and byte order marks, which come with exports and pasted text.
+_INVISIBLE = dict.fromkeys([0, 0x200B, 0xFEFF])
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -51,7 +51,7 @@ def gather(
 
 
 def trimmed(text: str) -> str:
-    return (text if text.isascii() else text.translate(_INVISIBLE)).strip()
+    return (text if text.isprintable() else text.translate(_INVISIBLE)).strip()
 
 
 def collapsed(text: str) -> str:

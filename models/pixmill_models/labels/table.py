@@ -125,7 +125,7 @@ def _rows(path: Path, text: str, separator: str) -> Iterator[Row]:
     line = 1
     try:
         for cells in reader:
-            row = _row(line, cells)
+            row = _unwrapped(_row(line, cells), separator)
             if reader.line_num > line and _swallows_rows(row, separator):
                 raise _unbalanced(path, line)
             if row.cells:
@@ -136,6 +136,14 @@ def _rows(path: Path, text: str, separator: str) -> Iterator[Row]:
             limit = f"{csv.field_size_limit():,} letters"
             raise ModelError(f"{path}, line {line}, has a cell of over {limit}.") from error
         raise _unbalanced(path, line) from error
+
+
+def _unwrapped(row: Row, separator: str) -> Row:
+    """Excel quotes a whole row if it opened the file with another separator than the file's."""
+    if len(row.cells) != 1 or "\n" in row.cells[0] or _has_image(row):
+        return row
+    inner = _row(row.line, next(csv.reader(row.cells, delimiter=separator)))
+    return inner if _has_image(inner) else row
 
 
 def _swallows_rows(row: Row, separator: str) -> bool:

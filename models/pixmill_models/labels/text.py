@@ -10,6 +10,8 @@ from pixmill_models.formats import named_like_image
 MAX_FILE_BYTES = 10**9
 SPREADSHEETS = frozenset({".xlsx", ".xlsm", ".xlsb", ".xls", ".ods", ".numbers"})
 JSON_START = re.compile(r'\s*(\[\s*)?\{\s*"')
+# Around a file that was copied from a chat or a web page.
+FENCED = re.compile(r"\s*```\w*(\n.*\n)```\s*", re.DOTALL)
 SAVE_AS = 'Save it as "CSV UTF-8".'
 
 
@@ -31,7 +33,7 @@ def read_text(path: Path) -> str:
         raise ModelError(f"{path} is not UTF-8 text. {fix}")
     if not text or text.isspace():
         raise ModelError(f"{path} is empty.")
-    return text
+    return fenced[1] if (fenced := FENCED.fullmatch(text)) else text
 
 
 def is_json(path: Path, text: str) -> bool:
