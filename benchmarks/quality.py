@@ -14,7 +14,7 @@ from rich.progress import track
 
 from pixmill_models.backbone import Backbone, load_backbone
 from pixmill_models.decoding import decode
-from pixmill_models.measures import score_tags
+from pixmill_models.measures.tags import score_tags
 from pixmill_models.pixels import Pixels, Vectors
 from pixmill_models.siglip.int8 import weight_bits
 from pixmill_models.tagger import WordTagger
@@ -76,7 +76,7 @@ def main() -> None:
     tagger = WordTagger(words)
     for precision, matrix in vectors["Corel 5K"].items():
         given = [[tag.label for tag in tagger.tag(vector)] for vector in matrix]
-        scores = score_tags(given, truth, words)
+        scores = score_tags(given, truth)
         print(
             f"Corel 5K, {len(words)} words, {precision}: precision {scores.precision:.3f}, "
             f"recall {scores.recall:.3f}, F1 {scores.f1:.3f}, mean F1 {scores.mean_f1:.3f}, "

@@ -1,25 +1,11 @@
-"""The captioner writes one sentence about a picture."""
+"""The default captioner, which writes one sentence about a picture."""
 
 import hashlib
-from collections.abc import Sequence
-from typing import Protocol
 
 from pixmill_models import prompts
 from pixmill_models.checkpoints import CAPTIONERS, SMOLVLM, Checkpoint
 from pixmill_models.devices import DeviceChoice, choose_device
-from pixmill_models.pixels import Pixels, Square
-
-
-class Captioner(Protocol):
-    # Names the weights and the prompt, not the device or precision.
-    name: str
-    square: Square
-    # How many pictures to give `caption` at once.
-    batch_size: int
-
-    def caption(self, pixels: Sequence[Pixels]) -> list[str]:
-        """A sentence for each (side, side, 3). None depends on the other pictures."""
-        ...
+from pixmill_models.roles import Captioner
 
 
 def captioner_name(checkpoint: Checkpoint, prompt: str) -> str:

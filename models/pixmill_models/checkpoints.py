@@ -112,7 +112,16 @@ SMOLVLM = Checkpoint(
     source="HuggingFaceTB/SmolVLM-256M-Instruct",
     revision="d039ab0d4b9311b617e8ffec1d06c8464364aeb3",
 )
-DOWNLOAD_BYTES = {SIGLIP2: 1_535_000_000, SMOLVLM: 518_000_000}
+VGG16 = Checkpoint(source="timm/vgg16.tv_in1k", revision="b8d8aa2dd860af9233c8c67385a8097fd6c35d3f")
+INCEPTION = Checkpoint(
+    source="timm/inception_resnet_v2.tf_in1k", revision="836b07d7d599da247de92f148c7a07fda18afced"
+)
+DOWNLOAD_BYTES = {
+    SIGLIP2: 1_535_000_000,
+    SMOLVLM: 518_000_000,
+    VGG16: 553_000_000,
+    INCEPTION: 224_000_000,
+}
 
 
 def pin(name: str, family: Family, *, in_use: Checkpoint | None = None) -> Checkpoint:

@@ -25,3 +25,11 @@ class Square:
 
     def blank(self) -> Pixels:
         return np.zeros((self.side, self.side, 3), np.uint8)
+
+
+def unit(vectors: Vectors) -> Vectors:
+    """(n, width) at unit length. A row of zeros stays one."""
+    rows = np.asarray(vectors, np.float32)
+    if rows.ndim != 2 or not np.isfinite(rows).all():
+        raise ValueError("An embedder must give a row of finite numbers for each image.")
+    return rows / np.maximum(np.linalg.norm(rows, axis=1, keepdims=True), np.float32(1e-12))

@@ -1,4 +1,4 @@
-"""Making one whole sentence out of what a language model wrote."""
+"""Sentences: making a whole one of what a model wrote, and taking one apart into words."""
 
 import re
 
@@ -16,6 +16,21 @@ _DANGLING = re.compile(
     r"(?:\s+(?:a|an|the|and|or|but|of|in|on|at|to|by|for|from|with|is|are|has|have|that|which"
     r"|while|its|his|her|their|as|near|next|some))+$"
 )
+# Chinese and Japanese, which are written without spaces, go a character at a time.
+_UNSPACED = r"\u3040-\u30ff\u3400-\u9fff"
+# Letters, digits, and the marks that Indic scripts, Thai, Arabic and Hebrew put on letters.
+_LETTERS = rf"(?:(?![{_UNSPACED}\u060c\u061f\u0964])[\w\u0300-\u036f\u0591-\u0eff])+"
+_WORD = re.compile(rf"[{_UNSPACED},]|{_LETTERS}(?:['\u2019.-]{_LETTERS})*")
+_NO_SPACE = re.compile(rf" (?=,)|(?<=[{_UNSPACED}]) (?=[{_UNSPACED}])")
+
+
+def words_of(text: str) -> list[str]:
+    """Its words and commas."""
+    return _WORD.findall(text)
+
+
+def sentence_of(words: list[str], *, finished: bool) -> str:
+    return one_sentence(_NO_SPACE.sub("", " ".join(words)), finished=finished)
 
 
 def has_sentence(text: str) -> bool:

@@ -11,8 +11,9 @@ from pixmill_models.captioner import captioner_name
 from pixmill_models.checkpoints import Checkpoint
 from pixmill_models.devices import Device
 from pixmill_models.pixels import Pixels, Square
+from pixmill_models.pretrained import load_network, load_part
 from pixmill_models.sentences import has_sentence, one_sentence
-from pixmill_models.tensors import load_network, load_part, to_input
+from pixmill_models.tensors import to_input
 
 # Writing stops at the end of the first sentence, so this costs time only for one that rambles.
 MAX_TOKENS = 64

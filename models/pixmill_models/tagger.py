@@ -12,7 +12,6 @@ import json
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Protocol
 
 import numpy as np
 
@@ -21,6 +20,7 @@ from pixmill_models.checkpoints import SIGLIP2, Checkpoint
 from pixmill_models.devices import Device
 from pixmill_models.errors import ModelError
 from pixmill_models.pixels import Vectors
+from pixmill_models.roles import Tag
 from pixmill_models.siglip.text import Progress, text_vectors
 from pixmill_models.words import RIVALS, builtin_words, read_words
 
@@ -35,21 +35,41 @@ STEEPNESS = 1.5
 DISCOUNT = 0.2
 
 
-@dataclass(frozen=True)
-class Tag:
-    label: str
-    score: float
+@dataclass(frozen=True, kw_only=True)
+class WordVectors:
+    """Of unit length, without what all the prompts have in common."""
 
+    # (words, width) each.
+    words: Vectors
+    reference: Vectors
 
-class Tagger(Protocol):
-    name: str
+    @classmethod
+    def of(
+        cls,
+        words: Sequence[str],
+        *,
+        backbone: Checkpoint,
+        prompt: str,
+        device: Device,
+        progress: Progress | None,
+    ) -> "WordVectors":
+        reference = read_words(Path(__file__).with_name("reference.txt"))
+        texts = [prompt.format(word) for word in [*reference, *words]]
+        vectors = text_vectors(backbone, texts, device=device, progress=progress)
+        vectors -= vectors[: len(reference)].mean(axis=0)
+        vectors /= np.linalg.norm(vectors, axis=1, keepdims=True)
+        return cls(words=vectors[len(reference) :], reference=vectors[: len(reference)])
 
-    def tag(self, vector: Vectors) -> list[Tag]:
-        """The tags of one (width,) vector, best first."""
-        ...
+    def evidence(self, vectors: Vectors) -> Vectors:
+        """(..., width) to (..., words)."""
+        ordinary = vectors @ self.reference.T
+        above = vectors @ self.words.T - ordinary.mean(axis=-1, keepdims=True)
+        return above / ordinary.std(axis=-1, keepdims=True)
 
 
 class WordTagger:
+    square = None
+
     def __init__(
         self,
         words: Sequence[str] | None = None,
@@ -70,18 +90,12 @@ class WordTagger:
         self.labels = list(lines)
         self._lines = np.array(list(lines.values()))
         self._max_tags = max_tags
-
-        reference = read_words(Path(__file__).with_name("reference.txt"))
-        texts = [prompt.format(word) for word in [*reference, *self.labels]]
-        vectors = text_vectors(backbone, texts, device=device, progress=progress)
-        # What all the prompts have in common says nothing about a picture.
-        vectors -= vectors[: len(reference)].mean(axis=0)
-        vectors /= np.linalg.norm(vectors, axis=1, keepdims=True)
-        self._reference, self._words = vectors[: len(reference)], vectors[len(reference) :]
+        self._vectors = WordVectors.of(
+            self.labels, backbone=backbone, prompt=prompt, device=device, progress=progress
+        )
 
     def tag(self, vector: Vectors) -> list[Tag]:
-        ordinary = self._reference @ vector
-        evidence = (self._words @ vector - ordinary.mean()) / ordinary.std()
+        evidence, words = self._vectors.evidence(vector), self._vectors.words
         running = np.flatnonzero(evidence >= THRESHOLD)
         tags: list[Tag] = []
         while len(running) and len(tags) < self._max_tags:
@@ -90,7 +104,7 @@ class WordTagger:
             tags.append(Tag(self.labels[best], round(float(score), 3)))
 
             running = running[self._lines[running] != self._lines[best]]
-            resemblance = np.maximum(self._words[running] @ self._words[best], 0)
+            resemblance = np.maximum(words[running] @ words[best], 0)
             evidence[running] -= DISCOUNT * resemblance * evidence[best]
             running = running[evidence[running] >= THRESHOLD]
         return tags

@@ -1,50 +1,64 @@
-"""Loading torch networks, and moving pictures to them."""
+"""Moving pictures, vectors and weights between numpy and torch."""
 
-from collections.abc import Sequence
-from typing import Any
+from collections.abc import Mapping, Sequence
+from typing import Any, TypeVar
 
 import numpy as np
 import torch
-import transformers
+from numpy.typing import NDArray
 
-from pixmill_models.checkpoints import Checkpoint
-from pixmill_models.errors import ModelError
-from pixmill_models.pixels import Pixels
+from pixmill_models.pixels import Pixels, Vectors
 
-
-def load_network(
-    kind: Any, checkpoint: Checkpoint, *, device: str = "cpu", dtype: torch.dtype = torch.float32
-) -> Any:
-    """Load `checkpoint` into the transformers class `kind`, which may be one tower of it."""
-    # transformers lists every weight of the other tower as unexpected, at length.
-    transformers.logging.set_verbosity_error()
-    transformers.logging.disable_progress_bar()
-    network, report = load_part(
-        kind, checkpoint, dtype=dtype, use_safetensors=True, output_loading_info=True
-    )
-    if report["missing_keys"]:
-        raise ModelError(f"{checkpoint.source} lacks the weight {min(report['missing_keys'])}.")
-    return network.to(device).eval().requires_grad_(False)
+Network = TypeVar("Network", bound=torch.nn.Module)
 
 
-def load_part(kind: Any, checkpoint: Checkpoint, **options: Any) -> Any:
-    """The network, tokenizer or processor of the transformers class `kind`."""
-    folder = checkpoint.folder()
-    try:
-        return kind.from_pretrained(folder, **options)
-    except Exception as error:  # transformers meets a damaged file with any type of exception
-        reason = str(error).strip().partition("\n")[0]
-        raise ModelError(f"Cannot load {checkpoint.source}: {reason}") from error
+class Standard(torch.nn.Module):
+    """Gives each number of a vector a mean of 0 and a deviation of 1 over the training images."""
+
+    mean: torch.Tensor
+    deviation: torch.Tensor
+
+    def __init__(self, width: int) -> None:
+        super().__init__()
+        self.register_buffer("mean", torch.zeros(width))
+        self.register_buffer("deviation", torch.ones(width))
+
+    def fit(self, vectors: Vectors) -> None:
+        deviation = vectors.std(axis=0)
+        self.mean.copy_(torch.from_numpy(vectors.mean(axis=0)))
+        # A number that hardly varies here may vary elsewhere, and must not be blown up.
+        self.deviation.copy_(torch.from_numpy(np.maximum(deviation, deviation.mean() / 2) + 1e-6))
+
+    def forward(self, vectors: torch.Tensor) -> torch.Tensor:
+        return (vectors - self.mean) / self.deviation
 
 
-def to_input(pixels: Sequence[Pixels], *, device: str, dtype: torch.dtype) -> torch.Tensor:
-    """n of (side, side, 3) bytes to (n, 3, side, side) in -1..1, as SigLIP and SmolVLM take it.
+def to_input(
+    pixels: Sequence[Pixels] | Pixels, *, device: str, dtype: torch.dtype = torch.float32
+) -> torch.Tensor:
+    """n of (side, side, 3) bytes to (n, 3, side, side) in -1..1.
 
     The bytes cross to a GPU from pinned memory, and only there become floats.
     """
     staged = torch.empty(
         (len(pixels), *pixels[0].shape), dtype=torch.uint8, pin_memory=device == "cuda"
     )
-    np.stack(pixels, out=staged.numpy())
+    np.stack(list(pixels), out=staged.numpy())
     moved = staged.to(device, non_blocking=True)
     return (moved.permute(0, 3, 1, 2) / 127.5 - 1).to(dtype).contiguous()
+
+
+def weights_of(network: torch.nn.Module) -> dict[str, NDArray[Any]]:
+    return {name: value.cpu().numpy().copy() for name, value in network.state_dict().items()}
+
+
+def restored(network: Network, weights: Mapping[str, NDArray[Any]], device: str) -> Network:
+    """`network` with its part of `weights`, ready to serve. It may be on the meta device."""
+    own = {name: torch.from_numpy(weights[name]) for name in network.state_dict()}
+    network.load_state_dict(own, assign=True)
+    return network.to(device).eval().requires_grad_(False)
+
+
+def channels_last(network: Network) -> Network:
+    """The layout in which convolutions are fastest, on CPUs and GPUs alike."""
+    return network.to(memory_format=torch.channels_last)

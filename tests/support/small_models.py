@@ -57,13 +57,31 @@ def save_small_captioner(folder):
     return folder
 
 
-def prepared_backbone(folder):
+def prepared_backbone(folder, *, seed=0):
     """With its int8 network and word vectors in the cache, so that workers start quickly."""
     from pixmill_models.backbone import load_backbone
     from pixmill_models.checkpoints import BACKBONES, pin
     from pixmill_models.tagger import WordTagger
 
-    checkpoint = pin(str(save_small_backbone(folder)), BACKBONES)
+    checkpoint = pin(str(save_small_backbone(folder, seed=seed)), BACKBONES)
     load_backbone(checkpoint, device="cpu")
     WordTagger(backbone=checkpoint)
     return folder
+
+
+def trained_on_colours(method, folder, backbone, context=None, *, images=None, **options):
+    from pixmill_models.checkpoints import BACKBONES, pin
+    from pixmill_models.inputs import Context
+    from pixmill_models.methods import METHODS
+    from pixmill_models.training.trainer import training
+    from tests.support.colours import labelled
+
+    with training(
+        METHODS[method],
+        images or labelled(folder, range(60)),
+        METHODS[method].options(options),
+        name="mine",
+        backbone=pin(str(backbone), BACKBONES),
+        context=context or Context(),
+    ) as trained:
+        return trained

@@ -1,6 +1,6 @@
 import pytest
 
-from pixmill_models.sentences import has_sentence, one_sentence
+from pixmill_models.sentences import has_sentence, one_sentence, sentence_of, words_of
 
 
 @pytest.mark.parametrize(
@@ -35,3 +35,17 @@ def test_a_sentence_that_was_cut_off_keeps_its_whole_clauses(written, expected):
 def test_writing_goes_on_until_the_next_sentence_begins():
     assert not has_sentence(" A bottle of 1.")
     assert has_sentence(" A bottle of wine. It")
+
+
+@pytest.mark.parametrize(
+    ("text", "words"),
+    [
+        ("A boy's T-shirt, size 3.5.", ["A", "boy's", "T-shirt", ",", "size", "3.5"]),
+        ("Ein Hund läuft.", ["Ein", "Hund", "läuft"]),
+        ("एक कुत्ता.", ["एक", "कुत्ता"]),
+        ("犬が走る.", ["犬", "が", "走", "る"]),
+    ],
+)
+def test_a_sentence_comes_apart_into_words_and_goes_together_again(text, words):
+    assert words_of(text) == words
+    assert sentence_of(words, finished=True) == text

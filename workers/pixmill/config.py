@@ -6,7 +6,7 @@ holds a copy for the workers.
 
 import hashlib
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from contextlib import suppress
 from pathlib import Path
 from typing import Any
@@ -19,11 +19,28 @@ from pixmill.settings import Settings
 from pixmill.stages import Stage
 from pixmill.storage import Bucket, Conflict, Missing
 from pixmill_models import prompts
+from pixmill_models.captioner import captioner_name
+from pixmill_models.cards import require_backbone
 from pixmill_models.checkpoints import BACKBONES, CAPTIONERS, SIGLIP2, SMOLVLM, Checkpoint, pin
+from pixmill_models.errors import ModelError
+from pixmill_models.roles import Role
 from pixmill_models.words import builtin_words, read_words
 
 FORMAT = 1
 BUILTIN = "builtin"
+
+
+class Choice(Part):
+    """A trained model, or one that a package adds, in place of a default."""
+
+    # What `pixmill models use` takes.
+    name: str
+    # The name that its results carry.
+    model: str
+    # A trained model's weights. None for a package's model.
+    revision: str | None = None
+    # The backbone whose vectors it takes. None if it takes pixels.
+    backbone: str | None = None
 
 
 class Models(Part):
@@ -34,6 +51,9 @@ class Models(Part):
     captioner: Checkpoint
     caption_prompt: str
     captions: bool
+    # A tagger takes the place of `words`, a captioner that of `captioner`, and an embedder adds
+    # a second vector.
+    chosen: dict[Role, Choice] = Field(default_factory=dict)
 
     @property
     def plan(self) -> str:
@@ -43,6 +63,19 @@ class Models(Part):
     @property
     def stages(self) -> list[Stage]:
         return list(Stage) if self.captions else [Stage.ANALYZE]
+
+    @property
+    def caption_model(self) -> str:
+        choice = self.chosen.get(Role.CAPTIONER)
+        return choice.model if choice else captioner_name(self.captioner, self.caption_prompt)
+
+    def choosing(self, choices: Mapping[Role, Choice | None]) -> "Models":
+        """None stands for the default. A model that was made for another backbone is refused."""
+        merged = {**self.chosen, **choices}
+        chosen = {role: choice for role in Role if (choice := merged.get(role))}
+        for choice in chosen.values():
+            require_backbone(choice.name, made_for=choice.backbone, in_use=self.backbone.name)
+        return self.model_copy(update={"chosen": chosen})
 
 
 class Scope(Part):
@@ -126,7 +159,20 @@ def chosen_models(stored: Models, settings: Settings) -> Models:
         changes["words"] = builtin_words() if is_builtin else read_words(Path(settings.words))
     if settings.captions is not None:
         changes["captions"] = settings.captions
-    return stored.model_copy(update=changes)
+    models = stored.model_copy(update=changes)
+
+    # Only a change ends a `models use`: a dispatcher may restart with its old settings.
+    ended: dict[Role, Choice | None] = {}
+    if models.words != stored.words:
+        ended[Role.TAGGER] = None
+    if models.captioner != stored.captioner:
+        ended[Role.CAPTIONER] = None
+    try:
+        return models.choosing(ended)
+    except ModelError as error:
+        raise PixmillError(
+            f"{str(error).partition('. ')[0]}. `pixmill models use default` puts it aside."
+        ) from error
 
 
 def chosen(stored: Config, settings: Settings) -> Config:

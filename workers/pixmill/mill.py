@@ -14,6 +14,7 @@ from pixmill.ledger import Ledger
 from pixmill.records import Records
 from pixmill.roster import Roster
 from pixmill.settings import Settings
+from pixmill.shelf import Shelf
 from pixmill.storage import Bucket, s3_client
 
 
@@ -39,6 +40,7 @@ class Mill:
         self.images = Bucket(client, settings.image_bucket)
         self.results = Bucket(client, settings.results_bucket)
         self.records = Records(self.images, self.results)
+        self.shelf = Shelf(self.results)
         self.configs = ConfigStore(self.images, self.results)
 
     def check(self) -> None:

@@ -76,10 +76,19 @@ class Record(Part):
     embeddings: list[Embedding] | None = None
     tags: Tags | None = None
     caption: Caption | None = None
+    # The last caption of each other model, so that switching back to one costs nothing.
+    replaced_captions: list[Caption] | None = None
     error: Failure | None = None
 
     def embedding_by(self, model: str) -> Embedding | None:
         return next((item for item in self.embeddings or [] if item.model == model), None)
+
+    @property
+    def captions(self) -> list[Caption]:
+        return [*([self.caption] if self.caption else []), *(self.replaced_captions or [])]
+
+    def caption_by(self, model: str) -> Caption | None:
+        return next((caption for caption in self.captions if caption.model == model), None)
 
     def failed_in(self, stage: str) -> bool:
         return self.error is not None and self.error.stage == stage
@@ -90,8 +99,11 @@ class Record(Part):
 
     def merged(self, stage: str, parts: dict[str, Any]) -> "Record":
         """With what `stage` made. An earlier failure of that stage is over."""
-        cleared = {"error": None} if self.failed_in(stage) else {}
-        return self.model_copy(update=cleared | parts)
+        implied: dict[str, Any] = {"error": None} if self.failed_in(stage) else {}
+        if new := parts.get("caption"):
+            replaced = [caption for caption in self.captions if caption.model != new.model]
+            implied["replaced_captions"] = replaced or None
+        return self.model_copy(update=implied | parts)
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -11,3 +11,8 @@ def input_square(checkpoint: Checkpoint) -> Square:
     return Square(
         side=processor["size"]["height"], resample=Image.Resampling(processor["resample"])
     )
+
+
+def vector_width(checkpoint: Checkpoint) -> int:
+    # transformers leaves a size out of the file if it is the default one.
+    return int(checkpoint.read_json("config.json")["vision_config"].get("hidden_size", 768))

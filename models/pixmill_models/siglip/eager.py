@@ -8,8 +8,9 @@ from transformers import SiglipVisionModel
 from pixmill_models.checkpoints import Checkpoint
 from pixmill_models.devices import Device
 from pixmill_models.pixels import Pixels, Vectors
+from pixmill_models.pretrained import load_network
 from pixmill_models.siglip import input_square
-from pixmill_models.tensors import load_network, to_input
+from pixmill_models.tensors import to_input
 
 
 class EagerSiglip:

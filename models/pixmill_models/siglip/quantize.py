@@ -23,9 +23,9 @@ from transformers import SiglipVisionModel
 from pixmill_models.checkpoints import Checkpoint
 from pixmill_models.errors import ModelError
 from pixmill_models.onnx_graph import Graph
+from pixmill_models.pretrained import load_network
 from pixmill_models.siglip import input_square
 from pixmill_models.siglip.calibration import Channels, observe
-from pixmill_models.tensors import load_network
 
 # How much of the channels' unevenness moves from the activations to the weights, from 0 to 1.
 MIGRATION = 0.5

@@ -55,7 +55,7 @@ def _encode(
     import torch
     from transformers import AutoTokenizer, SiglipTextModel
 
-    from pixmill_models.tensors import load_network, load_part
+    from pixmill_models.pretrained import load_network, load_part
 
     tower = load_network(SiglipTextModel, checkpoint, device=device)
     tokenizer = load_part(AutoTokenizer, checkpoint)

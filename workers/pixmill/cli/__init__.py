@@ -1,11 +1,12 @@
 """The `pixmill` command. Each command imports what it needs itself, so that all start quickly."""
 
+import signal
 import sys
 from collections.abc import Callable
 
 import typer
 
-from pixmill.cli import brakes, images, local, reports, run, services
+from pixmill.cli import brakes, evaluate, images, local, models, reports, run, services, train
 from pixmill.cli.output import complain
 from pixmill.errors import PixmillError
 from pixmill_models.errors import ModelError
@@ -27,15 +28,19 @@ PANELS: dict[str, list[Callable[..., None]]] = {
         images.reprocess,
     ],
     "Reports": [reports.status, reports.show, reports.failures],
+    "Your own models": [train.train, evaluate.evaluate],
     "Brakes": [brakes.pause, brakes.resume, brakes.cancel, brakes.limit],
     "Services": [services.dispatcher, services.worker],
 }
 for panel, commands in PANELS.items():
     for command in commands:
         app.command(rich_help_panel=panel)(command)
+app.add_typer(models.app, name="models", rich_help_panel="Your own models")
 
 
 def main() -> None:
+    # A shell starts a background job with SIGINT ignored, and `kill -INT` would then do nothing.
+    signal.signal(signal.SIGINT, signal.default_int_handler)
     try:
         app(prog_name="pixmill")
     except (PixmillError, ModelError) as error:

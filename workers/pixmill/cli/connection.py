@@ -52,6 +52,14 @@ def running_stack() -> "Stack":
     return stack
 
 
+def is_connected() -> bool:
+    """Whether the settings name a Pixmill, or the local stack is up."""
+    from pixmill.local.stack import is_up
+    from pixmill.settings import read_settings
+
+    return bool(read_settings().redis_url) or is_up(local_home())
+
+
 def open_mill() -> "Mill":
     from pixmill.mill import Mill
     from pixmill.settings import read_settings

@@ -47,7 +47,7 @@ def up(captions: Captions = None, words: Words = None, as_json: AsJson = False) 
 
 def down(
     wipe: Annotated[
-        bool, typer.Option("--wipe", help="Also delete the stack's images and records.")
+        bool, typer.Option("--wipe", help="Also delete its images, records and trained models.")
     ] = False,
     yes: Annotated[bool, typer.Option("--yes", "-y", help="Wipe without asking.")] = False,
     as_json: AsJson = False,
@@ -63,7 +63,7 @@ def down(
         return report({"stopped": stopped, "freed_bytes": 0}, line, as_json=as_json)
 
     size = home.size()
-    remark(f"This deletes the uploaded images, records and logs in {home.path}: {decimal(size)}.")
+    remark(f"This deletes the images, records, models and logs in {home.path}: {decimal(size)}.")
     if not yes and not _agrees():
         raise PixmillError("Nothing was deleted. Answer y, or add --yes.")
     stopped = stack.down(home)

@@ -1,12 +1,17 @@
 """Printing. Results go to standard output; progress and remarks go to standard error."""
 
 import json
+import os
 import re
+from pathlib import Path
 from typing import Annotated, Any
 
 import typer
 from rich.console import Console
 from rich.progress import BarColumn, MofNCompleteColumn, Progress, SpinnerColumn, TextColumn
+
+from pixmill.errors import PixmillError
+from pixmill_models.formats import named_like_image
 
 AsJson = Annotated[bool, typer.Option("--json", help="Print only JSON on standard output.")]
 
@@ -41,6 +46,21 @@ def say_json(value: Any) -> None:
 
 def report(value: Any, *lines: str, as_json: bool) -> None:
     say_json(value) if as_json else say(*lines)
+
+
+def require_writable(out: Path, *, option: str, holding: str, start: bytes) -> None:
+    """Refuse a file that cannot be written, or that holds anything but an earlier output."""
+    if out.is_dir():
+        raise PixmillError(f"{option} needs a file, and '{out}' is a folder.")
+    if not os.access(out if out.exists() else out.parent, os.W_OK):
+        raise PixmillError(f"Cannot write '{out}': it or its folder is missing or read-only.")
+    # `--out *.jpg` would write over the first photo.
+    if named_like_image(out.name):
+        raise PixmillError(f"{option} writes {holding}, and '{out}' is named like an image.")
+    if out.is_file():
+        with out.open("rb") as file:
+            if file.read(len(start)) not in (b"", start):
+                raise PixmillError(f"'{out}' holds something other than {holding}. Choose another.")
 
 
 def progress() -> Progress:

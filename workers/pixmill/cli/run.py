@@ -1,6 +1,5 @@
 """`pixmill run`: the main job in one go, on the local stack."""
 
-import os
 import signal
 from pathlib import Path
 from typing import Annotated
@@ -9,9 +8,8 @@ import typer
 
 from pixmill.cli.connection import Words, choose, local_home
 from pixmill.cli.images import Paths, find
-from pixmill.cli.output import AsJson, remark
+from pixmill.cli.output import AsJson, remark, require_writable
 from pixmill.errors import PixmillError, Unavailable
-from pixmill_models.formats import named_like_image
 
 RECORD_START = b'{"format"'
 
@@ -43,7 +41,7 @@ def run(
     choose(captions=captions or None, words=words)
     home = local_home()
     if out:
-        _require_writable(out)
+        require_writable(out, option="--out", holding="records", start=RECORD_START)
     found = find(paths)
     home.create()
     # SIGTERM ends the run as Ctrl-C does.
@@ -76,17 +74,3 @@ def run(
     finally:
         stack.down(home, only_if_unused=True)
     raise typer.Exit(1 if failed or unsent or found.problems else 0)
-
-
-def _require_writable(out: Path) -> None:
-    if out.is_dir():
-        raise PixmillError(f"--out needs a file, and '{out}' is a folder.")
-    if not os.access(out if out.exists() else out.parent, os.W_OK):
-        raise PixmillError(f"Cannot write '{out}': it or its folder is missing or read-only.")
-    # `--out *.jpg` would write over the first photo.
-    if named_like_image(out.name):
-        raise PixmillError(f"--out writes JSON Lines, and '{out}' is named like an image.")
-    if out.is_file():
-        with out.open("rb") as file:
-            if file.read(len(RECORD_START)) not in (b"", RECORD_START):
-                raise PixmillError(f"'{out}' holds something other than records. Choose another.")

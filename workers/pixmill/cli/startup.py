@@ -16,8 +16,9 @@ from pixmill.settings import Settings, read_settings
 from pixmill.stages import Stage
 from pixmill.worker.layout import resolve_device
 from pixmill_models.cache import cache_folder
-from pixmill_models.checkpoints import DOWNLOAD_BYTES
+from pixmill_models.checkpoints import DOWNLOAD_BYTES, Checkpoint
 from pixmill_models.devices import Device
+from pixmill_models.roles import Role
 
 
 def bring_up(home: Home, *, temporary: bool, captions: bool = True) -> tuple[Mill, Config]:
@@ -37,7 +38,9 @@ def bring_up(home: Home, *, temporary: bool, captions: bool = True) -> tuple[Mil
 def kept_choices(models: Models) -> Iterator[str]:
     """What an earlier command chose, that a person may have forgotten."""
     settings, defaults = read_settings(), default_models()
-    if not settings.words and models.words != defaults.words:
+    for role, choice in models.chosen.items():
+        yield f"Using the {role} '{choice.name}'. `pixmill models use default-{role}` goes back."
+    if Role.TAGGER not in models.chosen and not settings.words and models.words != defaults.words:
         yield "Tagging with the word list chosen earlier. `--words builtin` goes back."
     for name in ("backbone", "captioner"):
         if not getattr(settings, name) and getattr(models, name) != getattr(defaults, name):
@@ -59,11 +62,7 @@ def _install_servers() -> None:
             program(name)
 
 
-def _prepare(models: Models, stages: Sequence[Stage], settings: Settings, device: Device) -> None:
-    from pixmill_models.siglip.int8 import int8_file, int8_path, weight_bits
-    from pixmill_models.tagger import WordTagger
-
-    checkpoints = [models.backbone, *([models.captioner] if Stage.CAPTION in stages else [])]
+def download(checkpoints: Sequence[Checkpoint]) -> None:
     missing = [checkpoint for checkpoint in checkpoints if not checkpoint.is_downloaded()]
     for checkpoint in missing:
         size = DOWNLOAD_BYTES.get(checkpoint)
@@ -73,11 +72,21 @@ def _prepare(models: Models, stages: Sequence[Stage], settings: Settings, device
     for checkpoint in missing:
         checkpoint.folder(show_progress=sys.stderr.isatty())
 
+
+def _prepare(models: Models, stages: Sequence[Stage], settings: Settings, device: Device) -> None:
+    from pixmill_models.siglip.int8 import int8_file, int8_path, weight_bits
+    from pixmill_models.tagger import WordTagger
+
+    needs_captioner = Stage.CAPTION in stages and Role.CAPTIONER not in models.chosen
+    download([models.backbone, *([models.captioner] if needs_captioner else [])])
+
     if device == "cpu" and settings.precision == "auto":
         if not int8_path(models.backbone, weight_bits()).exists():
             remark("Building the int8 network for this CPU, once.")
         int8_file(models.backbone, weight_bits())
 
+    if Role.TAGGER in models.chosen:
+        return
     with progress() as bars:
         bar = bars.add_task("Words", note="", visible=False)
         started = time.monotonic()

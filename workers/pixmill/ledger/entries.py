@@ -56,6 +56,8 @@ class Outcome(StrEnum):
     FAILED = "failed"
     SKIPPED = "skipped"
     DELETED = "deleted"
+    # A caption that was kept came back, so no model ran.
+    RESTORED = "restored"
     # There was nothing to do, so no model ran.
     UNCHANGED = "unchanged"
 

@@ -3,8 +3,9 @@
 import logging
 import time
 from collections import deque
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterator
 from concurrent.futures import Executor, Future, wait
+from functools import partial
 from typing import Any, Self, TypeVar
 
 from redis import RedisError
@@ -15,10 +16,12 @@ from pixmill.metrics.process import STEP_SECONDS, STORAGE_ERRORS
 from pixmill.mill import Mill
 from pixmill.worker.job import Job
 from pixmill.worker.layout import Pool
-from pixmill_models.memory import in_parts
-from pixmill_models.pixels import Pixels
+from pixmill.worker.network import Network
+from pixmill_models.memory import is_out_of_memory
+from pixmill_models.roles import Input
 
 log = logging.getLogger(__name__)
+Loaded = TypeVar("Loaded")
 Result = TypeVar("Result")
 
 # When storage has failed this many images, the rest of the batch is handed back untried.
@@ -58,36 +61,46 @@ class Batch:
             self._is_lost = True
 
     def ahead(
-        self, load: Callable[[Job], Pixels | None], *, group_size: int
-    ) -> Iterator[tuple[list[Job], list[Pixels]]]:
-        """Load the images in threads, and yield groups of those that need the network."""
-        loading: deque[tuple[Job, Future[Pixels | None]]] = deque()
+        self, load: Callable[[Job], Loaded | None], *, group_size: int
+    ) -> Iterator[dict[Job, Loaded]]:
+        """Load the images in threads, and yield groups of those that need a network."""
+
+        def begin(job: Job) -> Loaded | None:
+            return load(job) if job.begin() else None
+
+        loading: deque[tuple[Job, Future[Loaded | None]]] = deque()
         waiting = deque(self._jobs)
-        jobs: list[Job] = []
-        pixels: list[Pixels] = []
+        group: dict[Job, Loaded] = {}
         while not self._is_lost:
             while (
                 waiting and len(loading) < group_size + self._pool.io_threads and self._may_begin()
             ):
                 job = waiting.popleft()
-                loading.append((job, self.behind(job, _begin, load)))
+                loading.append((job, self.behind(job, begin)))
             if not loading:
                 break
-            job, loaded = loading.popleft()
-            if (square := loaded.result()) is not None:
-                jobs.append(job)
-                pixels.append(square)
-            if len(jobs) == group_size:
-                yield jobs, pixels
-                jobs, pixels = [], []
-        if jobs and not self._is_lost:
-            yield jobs, pixels
+            job, future = loading.popleft()
+            if (loaded := future.result()) is not None:
+                group[job] = loaded
+            if len(group) == group_size:
+                yield group
+                group = {}
+        if group and not self._is_lost:
+            yield group
 
-    def infer(
-        self, network: Callable[[Sequence[Pixels]], Iterable[Result]], pixels: Sequence[Pixels]
-    ) -> list[Result]:
-        with STEP_SECONDS.labels(self._pool.stage, "infer").time():
-            return in_parts(network, pixels)
+    def infer(self, network: Network[Result], inputs: dict[Job, Input]) -> dict[Job, Result]:
+        """An image that makes a sound network raise is left out, and tried alone later."""
+        if not inputs:
+            return {}
+        try:
+            with STEP_SECONDS.labels(self._pool.stage, network.step).time():
+                return dict(zip(inputs, network.run(list(inputs.values())), strict=True))
+        except Exception as error:
+            if is_out_of_memory(error):
+                raise
+        network.try_out()
+        alone = {job: self._alone(job, partial(network.run, [inputs[job]])) for job in inputs}
+        return {job: results[0] for job, results in alone.items() if results}
 
     def behind(
         self, job: Job, step: Callable[..., Result], *arguments: Any
@@ -124,7 +137,3 @@ class Batch:
             log.exception("%r of batch %s raised an error.", job.key, self.name)
             job.suspect()
         return None
-
-
-def _begin(job: Job, load: Callable[[Job], Pixels | None]) -> Pixels | None:
-    return load(job) if job.begin() else None

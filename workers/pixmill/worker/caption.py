@@ -1,52 +1,68 @@
 """The caption stage, which adds a sentence to a record that has its tags."""
 
-from functools import lru_cache
+from collections.abc import Sequence
+from functools import lru_cache, partial
 
+from pixmill.catalog import load_choice
 from pixmill.config import Models
 from pixmill.ledger.entries import Mode, Outcome
+from pixmill.mill import Mill
 from pixmill.records import Caption
-from pixmill.settings import Settings
 from pixmill.stages import Stage
+from pixmill.vectors import decode_vector
 from pixmill.worker.batch import Batch
 from pixmill.worker.job import Job, needs_caption
 from pixmill.worker.layout import Pool
+from pixmill.worker.network import network_of
 from pixmill_models.captioner import load_captioner
-from pixmill_models.pixels import Pixels
+from pixmill_models.roles import Captioner, Input, Role
 
-# A change of words does not load the captioner again.
+# A change of tagger does not load the captioner again.
 _load_captioner = lru_cache(maxsize=1)(load_captioner)
 
 
 class CaptionWriter:
-    def __init__(self, models: Models, pool: Pool, settings: Settings) -> None:
+    def __init__(self, models: Models, pool: Pool, mill: Mill) -> None:
         self.models = models
-        self._captioner = _load_captioner(
-            models.captioner, prompt=models.caption_prompt, device=pool.device, threads=pool.threads
-        )
-        self.group_size = self._captioner.batch_size
-        # A network that loads but cannot run is a fault to report, not one to meet in each batch.
-        self._captioner.caption([self._captioner.square.blank()])
+        if choice := models.chosen.get(Role.CAPTIONER):
+            _load_captioner.cache_clear()
+            captioner = load_choice(mill.shelf, choice, pool.device)
+        else:
+            captioner = _load_captioner(
+                models.captioner, prompt=models.caption_prompt, device=pool.device
+            )
+        self._network = network_of(captioner, partial(_caption, captioner), models, pool)
+        self.group_size = self._network.batch_size
 
     def run(self, batch: Batch) -> None:
-        for jobs, pixels in batch.ahead(self._load, group_size=self.group_size):
-            texts = batch.infer(self._captioner.caption, pixels)
-            for job, text in zip(jobs, texts, strict=True):
-                batch.behind(job, self._write, text)
+        for group in batch.ahead(self._load, group_size=self.group_size):
+            for job, caption in batch.infer(self._network, group).items():
+                batch.behind(job, self._write, caption, Outcome.DONE)
 
-    def _load(self, job: Job) -> Pixels | None:
+    def _load(self, job: Job) -> Input | None:
+        """The image's pixels or its vector, unless it needs no model."""
         record = job.current_record()
-        if record is None or record.tags is None or record.failed_in(Stage.ANALYZE):
+        embedding = record and record.embedding_by(self.models.backbone.name)
+        if not record or not embedding or record.failed_in(Stage.ANALYZE):
             job.wait_for(Stage.ANALYZE)
-        elif needs_caption(record, self.models, job.mode):
-            if job.mode is not Mode.LOOK:
-                return job.load(self._captioner.square)
+        elif not needs_caption(record, self.models, job.mode):
+            if record.error:
+                job.stay_failed(record.error)
+            else:
+                job.pass_on(record, self.models, Outcome.UNCHANGED)
+        elif job.mode is Mode.LOOK:
             job.wait_for(Stage.CAPTION)
-        elif record.error:
-            job.stay_failed(record.error)
+        elif not job.mode.redoes(Stage.CAPTION) and (kept := record.caption_by(self._network.name)):
+            self._write(job, kept, Outcome.RESTORED)
+        elif square := self._network.square:
+            return job.load([square])[square]
         else:
-            job.pass_on(record, self.models, Outcome.UNCHANGED)
+            return decode_vector(embedding.vector)
         return None
 
-    def _write(self, job: Job, text: str) -> None:
-        record = job.write(caption=Caption(model=self._captioner.name, text=text))
-        job.pass_on(record, self.models, Outcome.DONE)
+    def _write(self, job: Job, caption: Caption, outcome: Outcome) -> None:
+        job.pass_on(job.write(caption=caption), self.models, outcome)
+
+
+def _caption(captioner: Captioner, inputs: Sequence[Input]) -> list[Caption]:
+    return [Caption(model=captioner.name, text=text) for text in captioner.caption(inputs)]

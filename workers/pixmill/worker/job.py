@@ -2,7 +2,7 @@
 
 import hashlib
 import logging
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from contextlib import AbstractContextManager, contextmanager
 from typing import Any
 
@@ -18,7 +18,6 @@ from pixmill.records import Failure, ImageFacts, Record, Source, Stored, Superse
 from pixmill.stages import Stage
 from pixmill.storage import Missing, Refused, Unlisted, Version
 from pixmill.worker.fetch import NotAnImage, fetched
-from pixmill_models.captioner import captioner_name
 from pixmill_models.decoding import decode
 from pixmill_models.formats import BadImage
 from pixmill_models.pixels import Pixels, Square
@@ -79,20 +78,21 @@ class Job:
             self.mode = Mode.WORK
         return self._matching_record()
 
-    def load(self, square: Square) -> Pixels:
-        """Fetch and decode the image."""
+    def load(self, squares: Collection[Square]) -> dict[Square, Pixels]:
+        """Fetch and decode the image, once for all the networks that need it."""
         settings = self._mill.settings
         with fetched(self._mill, self._stage, self.key, self._saw) as data:
             self._sha256 = hashlib.sha256(data).hexdigest()
             with self._timing("decode"):
-                picture = decode(data, side=square.side, max_pixels=settings.max_pixels)
+                side = max(square.side for square in squares)
+                picture = decode(data, side=side, max_pixels=settings.max_pixels)
                 self.facts = ImageFacts(
                     format=picture.format,
                     width=picture.width,
                     height=picture.height,
                     taken_at=picture.taken_at,
                 )
-                return square.fit(picture)
+                return {square: square.fit(picture) for square in squares}
 
     def write(self, **parts: Any) -> Record:
         version = self._version = self._version or self._mill.images.version(self.key)
@@ -225,6 +225,5 @@ def standing_failure(record: Record, stage: Stage, mode: Mode) -> Failure | None
 def needs_caption(record: Record, models: Models, mode: Mode) -> bool:
     if standing_failure(record, Stage.CAPTION, mode):
         return False
-    name = captioner_name(models.captioner, models.caption_prompt)
-    is_current = record.caption is not None and record.caption.model == name
+    is_current = record.caption is not None and record.caption.model == models.caption_model
     return mode.redoes(Stage.CAPTION) or record.error is not None or not is_current

@@ -16,7 +16,6 @@ from pixmill.loops import backoff, repeat
 from pixmill.metrics.process import BATCH_SIZE, start_at_zero
 from pixmill.mill import Mill
 from pixmill.roster import REPORT_SECONDS, Slot
-from pixmill.settings import Settings
 from pixmill.stages import Stage
 from pixmill.worker.analyze import Analyzer
 from pixmill.worker.batch import Batch
@@ -37,7 +36,7 @@ class Handler(Protocol):
     def run(self, batch: Batch) -> None: ...
 
 
-HANDLERS: dict[Stage, Callable[[Models, Pool, Settings], Handler]] = {
+HANDLERS: dict[Stage, Callable[[Models, Pool, Mill], Handler]] = {
     Stage.ANALYZE: Analyzer,
     Stage.CAPTION: CaptionWriter,
 }
@@ -108,7 +107,7 @@ class Process:
         except RedisError:
             raise
         except Exception as error:
-            # A network's input is the same size for every image, so no image is to blame.
+            # The network fails even on a blank input, so no image is to blame.
             log.exception("Batch %s failed, and was handed back.", batch.name)
             if not is_out_of_memory(error):
                 os._exit(1)  # After most CUDA errors only a new process can use the GPU.
@@ -134,7 +133,7 @@ class Process:
         self._handler = self._plan = None
         try:
             if stage in models.stages:
-                self._handler = HANDLERS[stage](models, self._pool, self._mill.settings)
+                self._handler = HANDLERS[stage](models, self._pool, self._mill)
                 log.info("Process %d has loaded its models for %s.", os.getpid(), stage)
         except Exception as error:
             self._load_error = f"Cannot load the models for {stage}: {error}".partition("\n")[0]

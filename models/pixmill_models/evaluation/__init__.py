@@ -1,0 +1,1 @@
+"""Scoring a model, default or trained, on labelled images."""

@@ -1,0 +1,54 @@
+"""Scoring a vector by what it finds."""
+
+from collections.abc import Sequence
+from statistics import fmean
+
+import numpy as np
+
+from pixmill_models.errors import ModelError
+from pixmill_models.evaluation.findings import MOST_MISTAKES, Findings, Mistake
+from pixmill_models.inputs import Context, Prepared
+from pixmill_models.measures.retrieval import rank, score_rankings
+from pixmill_models.measures.tags import marks
+
+
+def evaluate_retrieval(
+    queries: Sequence[Prepared], gallery: Sequence[Prepared], context: Context
+) -> Findings:
+    """Their inputs are the vectors. A query never finds itself, nor a copy of itself."""
+    gallery = list({one.sha256: one for one in gallery}.values())
+    places = {one.sha256: place for place, one in enumerate(gallery)}
+    labels = sorted({label for one in queries for label in one.image.labels})
+    rankings = rank(
+        np.stack([one.input for one in queries]),
+        marks([one.image.labels for one in queries], labels),
+        np.stack([one.input for one in gallery]),
+        marks([one.image.labels for one in gallery], labels),
+        itself=[places.get(one.sha256) for one in queries],
+    )
+    if not rankings:
+        raise ModelError("No query shares a label with another image of the gallery.")
+    if hopeless := len(queries) - len(rankings):
+        context.remark(f"Leaving out {hopeless:,} queries whose labels no gallery image has.")
+
+    scores: dict[str, list[float]] = {}
+    for ranking in rankings:
+        for label in queries[ranking.query].image.labels:
+            scores.setdefault(label, []).append(ranking.average_precision)
+    flawed = [ranking for ranking in rankings if not all(hit for _, hit in ranking.best)]
+    return Findings(
+        digests=[queries[ranking.query].sha256 for ranking in rankings],
+        measures=score_rankings(rankings),
+        labels=[
+            {"label": label, "images": len(scores[label]), "map": fmean(scores[label])}
+            for label in sorted(scores, key=lambda label: fmean(scores[label]))
+        ],
+        mistakes=[
+            Mistake(
+                image=queries[ranking.query].image,
+                notes=[("labels", ", ".join(queries[ranking.query].image.labels))],
+                matches=tuple((gallery[place].image, hit) for place, hit in ranking.best),
+            )
+            for ranking in sorted(flawed, key=lambda one: one.average_precision)[:MOST_MISTAKES]
+        ],
+    )

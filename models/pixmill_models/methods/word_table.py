@@ -1,0 +1,78 @@
+"""GAN-W's word vectors: Word2Vec, with each image's labels as one sentence."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Self
+
+import numpy as np
+from gensim.models import Word2Vec
+
+from pixmill_models.pixels import Vectors
+
+WIDTH = 500
+# Word2Vec reads the sentences until it has seen about this many words.
+WORDS_READ = 1_000_000
+
+
+@dataclass(frozen=True, kw_only=True)
+class WordTable:
+    words: list[str]
+    # (words, WIDTH) each: Word2Vec's two layers. The second is kept for adding words.
+    vectors: Vectors
+    contexts: Vectors
+    # (WIDTH,): the mean of the first words' vectors, which says nothing about any of them.
+    centre: Vectors
+
+    @classmethod
+    def trained(cls, sentences: Sequence[Sequence[str]], *, seed: int) -> Self:
+        model = _word2vec(sentences, seed)
+        _train(model, sentences)
+        words = sorted(model.wv.index_to_key)
+        rows = [model.wv.get_index(word) for word in words]
+        vectors, contexts = model.wv.vectors[rows], model.syn1neg[rows]
+        centre = vectors.mean(axis=0) if len(words) > 1 else 0 * vectors[0]
+        return cls(words=words, vectors=vectors, contexts=contexts, centre=centre)
+
+    def with_words(self, sentences: Sequence[Sequence[str]], *, seed: int) -> "WordTable":
+        """With the new words of `sentences` placed among the old ones, which do not move."""
+        model = _word2vec([self.words, *sentences], seed)
+        old = [model.wv.get_index(word) for word in self.words]
+        model.wv.vectors[old], model.syn1neg[old] = self.vectors, self.contexts
+        model.wv.vectors_lockf = np.ones(len(model.wv), np.float32)
+        model.wv.vectors_lockf[old] = 0
+        _train(model, sentences)
+        words = sorted(set(model.wv.index_to_key) - set(self.words))
+        new = [model.wv.get_index(word) for word in words]
+        return WordTable(
+            words=self.words + words,
+            vectors=np.concatenate([self.vectors, model.wv.vectors[new]]),
+            contexts=np.concatenate([self.contexts, model.syn1neg[new]]),
+            centre=self.centre,
+        )
+
+    def directions(self) -> Vectors:
+        """(words, WIDTH), of unit length: what the generator aims at."""
+        centred = self.vectors - self.centre
+        directions: Vectors = centred / np.linalg.norm(centred, axis=1, keepdims=True)
+        return directions
+
+
+def _word2vec(sentences: Sequence[Sequence[str]], seed: int) -> Word2Vec:
+    # Labels have no order, so the window takes in all of an image's. One thread keeps it seeded.
+    model = Word2Vec(
+        vector_size=WIDTH,
+        sg=1,
+        window=100,
+        shrink_windows=False,
+        min_count=1,
+        sample=0,
+        workers=1,
+        seed=seed,
+    )
+    model.build_vocab(sentences)
+    return model
+
+
+def _train(model: Word2Vec, sentences: Sequence[Sequence[str]]) -> None:
+    epochs = int(np.clip(WORDS_READ / sum(map(len, sentences)), 1, 100))
+    model.train(sentences, total_examples=len(sentences), epochs=epochs)

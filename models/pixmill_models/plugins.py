@@ -1,0 +1,38 @@
+"""Models that other packages add, through the entry points `pixmill.taggers` and so on."""
+
+from importlib.metadata import EntryPoint, entry_points
+from typing import Any
+
+from pixmill_models.devices import Device
+from pixmill_models.errors import ModelError
+from pixmill_models.roles import Role
+
+_NEEDS = {
+    Role.TAGGER: ("tag",),
+    Role.EMBEDDER: ("embed", "batch_size"),
+    Role.CAPTIONER: ("caption", "batch_size"),
+}
+
+
+def plugins() -> dict[str, tuple[Role, EntryPoint]]:
+    """Those that are installed, by name. None of their code is run."""
+    return {
+        point.name: (role, point)
+        for role in Role
+        for point in entry_points(group=f"pixmill.{role}s")
+    }
+
+
+def load_plugin(name: str, device: Device) -> Any:
+    """Call the entry point with the device, and check that it gives a model."""
+    if name not in plugins():
+        raise ModelError(f"No package installed here adds the model '{name}'.")
+    role, point = plugins()[name]
+    try:
+        model = point.load()(device)
+    except Exception as error:
+        raise ModelError(f"The model '{name}' ({point.value}) fails to load: {error!r}") from error
+    for needed in ("name", "square", *_NEEDS[role]):
+        if not hasattr(model, needed):
+            raise ModelError(f"The {role} '{name}' ({point.value}) has no `{needed}`.")
+    return model

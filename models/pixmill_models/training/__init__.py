@@ -1,0 +1,1 @@
+"""What the methods share: gathering examples, holding some out, the loop, and thresholds."""

@@ -1,0 +1,81 @@
+"""Thresholds for a tagger's scores, fitted so that they also help on images not yet seen.
+
+The best Matthews correlation on a few hundred images is mostly luck. So each image's vote is
+softened near the threshold, and a label pays for leaving the shared threshold: the more, the fewer
+examples it has.
+"""
+
+from collections.abc import Sequence
+from dataclasses import asdict
+
+import numpy as np
+from numpy.typing import NDArray
+
+from pixmill_models.measures.tags import Marks, score_marks
+from pixmill_models.roles import Tag
+from pixmill_models.tagger import MAX_TAGS
+
+# (images, labels), on a scale like that of logits.
+Scores = NDArray[np.float32]
+
+SOFTNESS = 0.25
+
+
+def shared_threshold(scores: Scores, truth: Marks, *, most: int) -> float:
+    """The one threshold with the best F1, among quantiles of the scores."""
+    shares = np.minimum(truth.mean() * np.geomspace(1 / 4, 8, 41), 0.95)
+    candidates = np.quantile(scores, 1 - shares)
+    allowed = _among_best(scores, most)
+    f1 = [score_marks(allowed & (scores >= one), truth).f1 for one in candidates]
+    # Of several that do equally well, the middle one has the most room on either side.
+    smooth = np.convolve(np.pad(f1, 1, "edge"), [0.25, 0.5, 0.25], "valid")
+    best = candidates[smooth == smooth.max()]
+    return float(best.min() + best.max()) / 2
+
+
+def own_thresholds(
+    scores: Scores,
+    truth: Marks,
+    *,
+    shared: float,
+    caution: float,
+    candidates: Sequence[float] | None = None,
+) -> Scores:
+    """(labels,). To move one by 1 must gain `caution / examples` of Matthews correlation."""
+    tried = np.array(candidates or shared + np.linspace(-3, 3, 61), np.float32)
+    examples = np.minimum(truth.sum(axis=0), (~truth).sum(axis=0))
+    merits = [
+        _matthews(sigmoid((scores - one) / SOFTNESS), truth)
+        - caution * (one - shared) ** 2 / np.maximum(examples, 0.5)
+        for one in tried
+    ]
+    return tried[np.argmax(merits, axis=0)]
+
+
+def tags_from(margins: Scores, labels: Sequence[str], *, most: int) -> list[Tag]:
+    """From (labels,) scores less their thresholds. One that just passes scores 0.5."""
+    passing = np.flatnonzero(margins >= 0)
+    best = passing[np.argsort(-margins[passing], kind="stable")[:most]]
+    return [Tag(labels[one], round(float(sigmoid(margins[one])), 3)) for one in best]
+
+
+def most_tags(*, is_exclusive: bool) -> int:
+    return 1 if is_exclusive else MAX_TAGS
+
+
+def score_margins(margins: Scores, truth: Marks, *, most: int) -> dict[str, float]:
+    return asdict(score_marks(_among_best(margins, most) & (margins >= 0), truth))
+
+
+def sigmoid(x: Scores) -> Scores:
+    return (1 + np.tanh(x / 2)) / 2
+
+
+def _among_best(scores: Scores, most: int) -> Marks:
+    return scores >= np.sort(scores, axis=1)[:, -min(most, scores.shape[1]), None]
+
+
+def _matthews(said: Scores, truth: Marks) -> Scores:
+    given, wanted = said.mean(axis=0), truth.mean(axis=0)
+    spread = np.sqrt(given * (1 - given) * wanted * (1 - wanted))
+    return np.divide((said * truth).mean(axis=0) - given * wanted, np.maximum(spread, 1e-6))

@@ -1,0 +1,195 @@
+"""`models use`, the stored models, and models that other packages add."""
+
+import json
+import re
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+from pixmill.catalog import use
+from pixmill.errors import PixmillError
+from pixmill_models.errors import ModelError
+from tests.support.colours import coloured
+from tests.support.pictures import picture
+from tests.support.small_models import prepared_backbone, trained_on_colours
+
+DOCS = Path(__file__).parents[2] / "docs"
+
+
+@pytest.fixture(scope="module")
+def head(tmp_path_factory, small_backbone):
+    return trained_on_colours("tagger", tmp_path_factory.mktemp("data"), small_backbone, epochs=3)
+
+
+@pytest.mark.parametrize("images", [20, pytest.param(1000, marks=pytest.mark.full)])
+def test_switching_to_a_tagger_and_back_asks_for_no_bytes_of_an_image(fleet, proxy, head, images):
+    for seed in range(images):
+        fleet.put(f"{seed}.png", coloured(seed)[0])
+    fleet.set(AWS_ENDPOINT_URL=proxy.url)
+    fleet.dispatcher()
+    fleet.worker()
+    fleet.json("scan")
+    fleet.settle(done=images, seconds=600)
+    before = fleet.record("0.png")
+    fleet.mill.shelf.save(head, overwrite=False)
+
+    def downloads():
+        gets = (one for one in list(proxy.requests) if one.method == "GET")
+        return sum(one.path.startswith(f"/{fleet.images}/") for one in gets)
+
+    assert downloads() == images
+    assert fleet.json("models", "use", "mine")["tagger"] == "mine"
+    fleet.settle(done=images, seconds=600)
+    models = {fleet.record(f"{seed}.png")["tags"]["model"] for seed in range(images)}
+    assert models == {head.card.model}
+    assert [one["name"] for one in fleet.json("models", "list") if one["in_use"]] == [
+        "default-embedder",
+        "default-captioner",
+        "mine",
+    ]
+
+    fleet.json("models", "use", "default")
+    fleet.settle(done=images, seconds=600)
+    assert fleet.record("0.png") == before
+    assert downloads() == images
+
+
+def test_a_choice_outlives_redis_and_a_dispatcher_that_restarts_with_its_words(
+    fleet, head, tmp_path
+):
+    (words := tmp_path / "words.txt").write_text("cat\ndog\n")
+    fleet.dispatcher(words=words).kill()
+    fleet.mill.shelf.save(head, overwrite=False)
+    use(fleet.mill, "mine", captions=None)
+    fleet.mill.redis.flushall()
+
+    fleet.dispatcher(words=words).kill()
+    assert fleet.mill.ledger.config().models.chosen["tagger"].name == "mine"
+
+    words.write_text("cat\nowl\n")
+    fleet.dispatcher(words=words)
+    assert fleet.mill.ledger.config().models.chosen == {}
+
+
+def test_a_head_and_another_backbone_are_never_put_together(fleet, head, tmp_path, small_backbone):
+    other = prepared_backbone(tmp_path / "other", seed=1)
+    fleet.mill.shelf.save(head, overwrite=False)
+    use(fleet.mill, "mine", captions=None)
+
+    changed = fleet.cli("dispatcher", backbone=other)
+    assert changed.returncode == 1
+    assert "'mine' was made for the backbone small-siglip@" in changed.stderr
+
+    use(fleet.mill, "default", captions=None)
+    fleet.dispatcher(backbone=other)
+    with pytest.raises(ModelError, match="cannot run on other@"):
+        use(fleet.mill, "mine", captions=None)
+    assert fleet.mill.configs.read().models.chosen == {}
+
+
+def test_a_name_is_not_taken_silently_and_the_fleet_keeps_its_revision(
+    fleet, head, tmp_path, small_backbone
+):
+    shelf = fleet.mill.shelf
+    later = trained_on_colours("tagger", tmp_path / "data", small_backbone, epochs=1)
+    shelf.save(head, overwrite=False)
+    _, models = use(fleet.mill, "mine", captions=None)
+
+    with pytest.raises(PixmillError, match="took the name 'mine'"):
+        shelf.save(later, overwrite=False)
+    assert shelf.card("mine") == head.card
+    shelf.save(later, overwrite=True)
+
+    assert shelf.card("mine") == later.card
+    assert shelf.load("mine", models.chosen["tagger"].revision) == head
+    assert "An earlier 'mine' is in use" in fleet.cli("models", "list").stderr
+
+
+@pytest.mark.parametrize(
+    ("file", "damage", "message"),
+    [
+        ("weights.safetensors", lambda data: data[:-1] + b"\x7f", "not those that its card names"),
+        ("card.json", lambda data: data.replace(b'"blue"', b'"teal"'), "not those that its card"),
+        ("card.json", lambda data: data.replace(b'"format": 1', b'"format": 2'), "newer Pixmill"),
+        ("card.json", lambda data: data[:50], "is damaged"),
+    ],
+)
+def test_a_damaged_or_newer_model_is_refused_before_any_worker_meets_it(
+    fleet, head, tmp_path, monkeypatch, file, damage, message
+):
+    fleet.mill.configure()
+    monkeypatch.setenv("PIXMILL_CACHE", str(tmp_path / "cache"))
+    fleet.mill.shelf.save(head, overwrite=False)
+    key = f"models/mine/{head.card.revision}/{file}"
+    fleet.s3.put_object(Bucket=fleet.results, Key=key, Body=damage(fleet.mill.results.read(key)[1]))
+
+    with pytest.raises(ModelError, match=message):
+        use(fleet.mill, "mine", captions=None)
+    assert fleet.mill.configs.read().models.chosen == {}
+
+
+OTHERS = '''
+import numpy as np
+from pixmill_models.pixels import Square
+
+class Picky:
+    """Takes two at a time, and cannot bear a red picture."""
+    name, square, batch_size = "picky@1", Square(side=8, resample=2), 2
+    def __init__(self, device): pass
+    def caption(self, images):
+        if any(image[0, 0, 0] > 180 for image in images):
+            raise ValueError("too red")
+        return ["Not red." for _ in images]
+
+class Half:
+    name, square, batch_size = "half@1", None, 8
+    def __init__(self, device): pass
+    def embed(self, vectors): return np.stack(vectors)[:, :16]
+'''
+OTHER_POINTS = """
+[project.entry-points."pixmill.captioners"]
+picky = "pixmill_brightness:Picky"
+[project.entry-points."pixmill.embedders"]
+half = "pixmill_brightness:Half"
+"""
+
+
+@pytest.fixture(scope="module")
+def site(tmp_path_factory):
+    """Where pip has installed the package of the docs, with two more models in it."""
+    page = (DOCS / "plugins.md").read_text()
+    package, target = tmp_path_factory.mktemp("package"), tmp_path_factory.mktemp("site")
+    code, project = (
+        re.search(f"```{kind}\n(.*?)```", page, re.S)[1] for kind in ("python", "toml")
+    )
+    (package / "pixmill_brightness.py").write_text(code + OTHERS)
+    (package / "pyproject.toml").write_text(project + OTHER_POINTS)
+    options = ["--quiet", "--no-deps", "--no-index", "--no-build-isolation", "--target", target]
+    subprocess.run([sys.executable, "-m", "pip", "install", *options, package], check=True)
+    return target
+
+
+def test_a_package_adds_models_and_an_image_that_one_cannot_bear_fails_alone(fleet, site):
+    fleet.set(PYTHONPATH=site, attempts=1)
+    fleet.dispatcher()
+    fleet.worker("analyze,caption", faults=False)
+    for name, colour in {"dark": "#112", "bright": "#afe", "red": "#f00"}.items():
+        fleet.put(f"{name}.png", picture(0, colour=colour, format="PNG"))
+    fleet.settle(done=3)
+
+    fleet.json("models", "use", "brightness")
+    fleet.json("models", "use", "half")
+    fleet.json("models", "use", "picky", "--captions")
+    fleet.settle(done=2, failed=1)
+
+    for name in ("dark", "bright"):
+        record = fleet.record(f"{name}.png")
+        assert record["tags"]["model"] == "brightness@1"
+        assert [tag["label"] for tag in record["tags"]["items"]] == [name]
+        assert record["embeddings"][1]["model"] == "half@1"
+        assert record["caption"] == {"model": "picky@1", "text": "Not red."}
+    assert "too red" in fleet.record("red.png")["error"]["message"]
+    listed = json.loads(fleet.cli("models", "list", "--json").stdout)
+    assert {one["name"] for one in listed if one["in_use"]} == {"brightness", "half", "picky"}

@@ -1,0 +1,122 @@
+"""`pixmill models`: what can be used, and switching to it."""
+
+from typing import TYPE_CHECKING, Annotated, Any
+
+import typer
+
+from pixmill.cli import labels as shared
+from pixmill.cli.connection import Captions, open_mill
+from pixmill.cli.output import AsJson, count, remark, report
+from pixmill.errors import PixmillError
+
+if TYPE_CHECKING:
+    from pixmill.catalog import Listed
+    from pixmill_models.cards import Card
+
+app = typer.Typer(help="List the models, and switch the workers to one.", no_args_is_help=True)
+
+HEADLINES = ("f1", "cmd", "map", "bleu_4", "cider")
+
+
+@app.command("list")
+def list_(as_json: AsJson = False) -> None:
+    """List the default models, trained ones and those that packages add. A * marks those in use."""
+    from pixmill.catalog import list_models
+
+    listed = list(list_models(open_mill(), remark=remark))
+    width = max(len(one.name) for one in listed)
+    lines = [
+        f"{'*' if one.in_use else ' '} {one.name:{width}}  {one.role:9}  {one.method:10}  "
+        + (f"{one.card.created[:10]}  {_scores(one.card)}" if one.card else "")
+        for one in listed
+    ]
+    report([_described(one) for one in listed], *map(str.rstrip, lines), as_json=as_json)
+
+
+@app.command()
+def use(
+    name: Annotated[
+        str,
+        typer.Argument(
+            help="A name from `pixmill models list`, or 'default' for all the defaults."
+        ),
+    ],
+    captions: Captions = None,
+    as_json: AsJson = False,
+) -> None:
+    """Switch every worker to a model, and redo only what that makes stale."""
+    from pixmill import catalog
+    from pixmill_models.roles import Role
+
+    before, after = catalog.use(open_mill(), name, captions=captions)
+    was, now = (
+        {role: one.chosen[role].name if role in one.chosen else f"default-{role}" for role in Role}
+        for one in (before, after)
+    )
+    lines = [
+        f"The {role} is now {now[role]}."
+        + (f" `pixmill models use {was[role]}` goes back." if was[role] != now[role] else "")
+        for role in Role
+        if before.chosen.get(role) != after.chosen.get(role)
+    ]
+    if before.captions != after.captions:
+        lines.append(f"Captions are now {'on' if after.captions else 'off'}.")
+    if now[Role.CAPTIONER] == name and not after.captions:
+        remark(f"Captions are off. `pixmill models use {name} --captions` turns them on.")
+    follow = ["`pixmill status --wait` follows the work."] if lines else ["Nothing has changed."]
+    details = now | {"captions": after.captions, "changed": before != after}
+    report(details, *lines, *follow, as_json=as_json)
+
+
+@app.command()
+def add_words(
+    model: Annotated[str, typer.Argument(help="A trained gan-w.")],
+    labels: shared.Labels,
+    name: shared.Name,
+    overwrite: shared.Overwrite = False,
+    image_column: shared.ImageColumn = None,
+    columns: shared.Columns = None,
+    skip_missing: shared.SkipMissing = False,
+    as_json: AsJson = False,
+) -> None:
+    """Make a copy of a gan-w that also has the new labels of LABELS. No network is trained."""
+    from pixmill.catalog import models_in_use, require_free_name
+    from pixmill.examples import find_examples
+    from pixmill_models.roles import Role
+    from pixmill_models.training import new_words
+
+    file = shared.read(labels, Role.TAGGER, image_column, columns)
+    mill = open_mill()
+    require_free_name(mill.shelf, name, overwrite=overwrite)
+    if not (card := mill.shelf.card(model)):
+        raise PixmillError(f"There is no trained model '{model}'.")
+    with shared.working(skip_missing=skip_missing) as context:
+        trained = new_words.add_words(
+            mill.shelf.load(model, card.revision),
+            find_examples(mill, file, context),
+            name=name,
+            backbone=models_in_use(mill).backbone,
+            context=context,
+        )
+    mill.shelf.save(trained, overwrite=overwrite)
+    added = count(len(trained.card.labels) - len(card.labels), "word")
+    line = f"Stored {trained.card.model}, with {added} more. `pixmill models use {name}` serves it."
+    report(trained.card.model_dump(mode="json"), line, as_json=as_json)
+
+
+def tell_of_new(card: "Card", *, as_json: bool) -> None:
+    report(
+        card.model_dump(mode="json"),
+        f"Stored {card.model}. On held-out images: {_scores(card)}.",
+        f"`pixmill evaluate` scores it on others, and `pixmill models use {card.name}` serves it.",
+        as_json=as_json,
+    )
+
+
+def _scores(card: "Card") -> str:
+    return ", ".join(f"{key} {card.scores[key]:.3f}" for key in HEADLINES if key in card.scores)
+
+
+def _described(one: "Listed") -> dict[str, Any]:
+    card = one.card.model_dump(mode="json") | {"model": one.card.model} if one.card else {}
+    return card | {"name": one.name, "role": one.role, "method": one.method, "in_use": one.in_use}

@@ -1,0 +1,96 @@
+"""`pixmill train`."""
+
+from pathlib import Path
+from typing import Annotated, Any
+
+import typer
+
+from pixmill.cli import labels as shared
+from pixmill.cli.connection import open_mill
+from pixmill.cli.models import tell_of_new
+from pixmill.cli.output import AsJson, count, remark
+from pixmill.errors import PixmillError
+from pixmill_models.errors import some
+
+MOST_RECORDS = 100_000
+
+
+def _option(text: str, *names: str) -> Any:
+    return typer.Option(*names, help=text, rich_help_panel="Methods", show_default=False)
+
+
+def train(
+    method: Annotated[
+        str,
+        typer.Argument(
+            help="tagger (recommended), thresholds, cnn-thop, gan-w, vgg-na or cnn-lstm."
+        ),
+    ],
+    name: shared.Name,
+    labels: Annotated[Path | None, typer.Argument(help=shared.LABELS_HELP)] = None,
+    overwrite: shared.Overwrite = False,
+    image_column: shared.ImageColumn = None,
+    columns: shared.Columns = None,
+    skip_missing: shared.SkipMissing = False,
+    seed: Annotated[int, typer.Option(help="For the split, the first weights and the order.")] = 0,
+    epochs: Annotated[int | None, _option("At most so many; training may stop earlier.")] = None,
+    batch_norm: Annotated[bool | None, _option("cnn-thop: on by default.")] = None,
+    condition: Annotated[str | None, _option("gan-w: vector (default) or inception.")] = None,
+    variant: Annotated[str | None, _option("vgg-na: vgg-na (default), vgg-n or vgg-16.")] = None,
+    size: Annotated[int | None, _option("vgg-na: the input's side in pixels.")] = None,
+    frozen_blocks: Annotated[int | None, _option("vgg-na: how many of the 5 stay fixed.")] = None,
+    from_records: Annotated[
+        bool,
+        _option("cnn-lstm: learn from the records' captions, with no LABELS.", "--from-records"),
+    ] = False,
+    prefix: Annotated[str, _option("With --from-records: only keys that start with this.")] = "",
+    as_json: AsJson = False,
+) -> None:
+    """Train a model on your own labels. After an interruption, the same command resumes."""
+    from pixmill.catalog import models_in_use, require_free_name
+    from pixmill.cli.startup import download
+    from pixmill.examples import captioned_records, find_examples
+    from pixmill.intake import key_or_prefix
+    from pixmill_models.methods import method_named
+    from pixmill_models.roles import Role
+    from pixmill_models.training.trainer import training
+
+    chosen = method_named(method)
+    if from_records and (labels or chosen.role is not Role.CAPTIONER):
+        raise PixmillError("--from-records is for cnn-lstm, in place of LABELS.")
+    if not from_records and not labels:
+        raise PixmillError(
+            "Give LABELS, a file or a folder. Only cnn-lstm can take --from-records."
+        )
+    if prefix and not from_records:
+        raise PixmillError("--prefix goes with --from-records.")
+    file = shared.read(labels, chosen.role, image_column, columns) if labels else None
+    mill = open_mill()
+    require_free_name(mill.shelf, name, overwrite=overwrite)
+    given = {
+        "seed": seed,
+        "epochs": epochs,
+        "batch_norm": batch_norm,
+        "condition": condition and condition.lower(),
+        "variant": variant and variant.lower(),
+        "size": size,
+        "frozen_blocks": frozen_blocks,
+    }
+    options = chosen.options({key: value for key, value in given.items() if value is not None})
+    backbone = models_in_use(mill).backbone
+    download(chosen.checkpoints(options, backbone))
+
+    with shared.working(skip_missing=skip_missing) as context:
+        if file:
+            images = find_examples(mill, file, context)
+            if unused := set(file.labels).difference(*(image.labels for image in images)):
+                remark(f"Leaving out labels that no image has: {some(sorted(unused))}.")
+        else:
+            prefix = key_or_prefix(mill, prefix)
+            images = captioned_records(mill, prefix, most=MOST_RECORDS, seed=seed, context=context)
+        remark(f"Training {chosen.name} on {count(len(images), 'image')}, on {context.device}.")
+        with training(
+            chosen, images, options, name=name, backbone=backbone, context=context
+        ) as trained:
+            mill.shelf.save(trained, overwrite=overwrite)
+    tell_of_new(trained.card, as_json=as_json)

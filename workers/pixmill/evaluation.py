@@ -1,0 +1,108 @@
+"""`pixmill evaluate`: running a model, default or not, over labelled images."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from pixmill.catalog import DEFAULTS, find_choice, load_choice
+from pixmill.config import Choice, Models
+from pixmill.errors import PixmillError
+from pixmill.shelf import Shelf
+from pixmill_models.captioner import load_captioner
+from pixmill_models.errors import some
+from pixmill_models.evaluation.captions import evaluate_captions
+from pixmill_models.evaluation.findings import Findings
+from pixmill_models.evaluation.retrieval import evaluate_retrieval
+from pixmill_models.evaluation.tags import evaluate_tags
+from pixmill_models.inputs import Context, Extractor, Prepared, prepare
+from pixmill_models.pixels import unit
+from pixmill_models.roles import Role
+from pixmill_models.sources import Labelled
+from pixmill_models.tagger import WordTagger
+from pixmill_models.training.trainer import TRAINED_ON, short_digests
+
+
+@dataclass(frozen=True, kw_only=True)
+class Examiner:
+    """Scores one model: `choice`, or the default for its role."""
+
+    shelf: Shelf | None
+    models: Models
+    role: Role
+    choice: Choice | None
+    context: Context
+
+    def run(
+        self, images: Sequence[Labelled], gallery: Sequence[Labelled] | None
+    ) -> tuple[str, Findings]:
+        """Returns the model's name too."""
+        if self.role is Role.EMBEDDER:
+            queries = self._embedded(images, "Queries")
+            others = self._embedded(gallery, "Gallery") if gallery else queries
+            name = self.choice.model if self.choice else self.models.backbone.name
+            findings = evaluate_retrieval(queries, others, self.context)
+        else:
+            model = self._load(images)
+            prepared = prepare(images, model.square or self._backbone, self.context)
+            evaluate = evaluate_tags if self.role is Role.TAGGER else evaluate_captions
+            name, findings = model.name, evaluate(model, prepared)
+        self._remark_on_training(images, findings)
+        return name, findings
+
+    @property
+    def _backbone(self) -> Extractor:
+        return Extractor.of_backbone(self.models.backbone, self.context.device)
+
+    def _load(self, images: Sequence[Labelled]) -> Any:
+        models, device = self.models, self.context.device
+        if self.choice:
+            return load_choice(self.shelf, self.choice, device)
+        if self.role is Role.CAPTIONER:
+            return load_captioner(models.captioner, prompt=models.caption_prompt, device=device)
+        return WordTagger(
+            sorted({label for image in images for label in image.labels}),
+            backbone=models.backbone,
+            prompt=models.word_prompt,
+            device=device,
+            progress=partial(self.context.progress, "Words"),
+        )
+
+    def _embedded(self, images: Sequence[Labelled], step: str) -> list[Prepared]:
+        if self.choice and not self.choice.backbone:
+            extractor = Extractor(name=self.choice.model, load=partial(self._load, images))
+            return list(prepare(images, extractor, self.context, step=step))
+        prepared = list(prepare(images, self._backbone, self.context, step=step))
+        if not self.choice:
+            return prepared
+        embedder = self._load(images)
+        return [replace(one, input=unit(embedder.embed([one.input]))[0]) for one in prepared]
+
+    def _remark_on_training(self, images: Sequence[Labelled], findings: Findings) -> None:
+        if not (self.shelf and self.choice and self.choice.revision):
+            return
+        trained = self.shelf.load(self.choice.name, self.choice.revision)
+        if seen := np.isin(short_digests(findings.digests), trained.weights()[TRAINED_ON]).sum():
+            self.context.remark(
+                f"{seen:,} of these {len(findings.digests):,} images were in the model's training "
+                "data, which flatters it."
+            )
+        unknown = sorted({x for image in images for x in image.labels} - set(trained.card.labels))
+        if unknown and self.role is Role.TAGGER:
+            self.context.remark(f"The model lacks the labels {some(unknown)}.")
+
+
+def examiner(
+    shelf: Shelf | None, models: Models, role: Role, name: str, context: Context
+) -> Examiner:
+    """Raises unless `name` is a model of that role, and fits the backbone."""
+    choice, roles = None, DEFAULTS.get(name.lower())
+    if roles is None:
+        found, choice = find_choice(shelf, name, models)
+        roles = [found]
+        models.choosing({found: choice})
+    if role not in roles:
+        raise PixmillError(f"'{name}' is no {role}. Its role is {roles[0]}.")
+    return Examiner(shelf=shelf, models=models, role=role, choice=choice, context=context)

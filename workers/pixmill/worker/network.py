@@ -1,0 +1,61 @@
+"""A model as a stage runs it, whatever its role and wherever it comes from."""
+
+import sys
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass
+from typing import Generic, TypeVar
+
+import numpy as np
+
+from pixmill.config import Models
+from pixmill.worker.layout import Pool
+from pixmill_models.memory import in_parts
+from pixmill_models.pixels import Square
+from pixmill_models.roles import Input, Model
+from pixmill_models.siglip import vector_width
+
+Result = TypeVar("Result", covariant=True)
+
+
+@dataclass(frozen=True, kw_only=True)
+class Network(Generic[Result]):
+    name: str
+    # None if it takes the backbone's vector.
+    square: Square | None
+    batch_size: int
+    # What Prometheus counts its time under.
+    step: str
+    call: Callable[[Sequence[Input]], Iterable[Result]]
+    blank: Input
+
+    def run(self, inputs: Sequence[Input]) -> list[Result]:
+        parts = (inputs[at : at + self.batch_size] for at in range(0, len(inputs), self.batch_size))
+        return [result for part in parts for result in in_parts(self.call, part)]
+
+    def try_out(self) -> None:
+        """Raises if it is the model or the device that is at fault, and no image."""
+        (_,) = self.run([self.blank])
+
+
+def network_of(
+    model: Model,
+    call: Callable[[Sequence[Input]], Iterable[Result]],
+    models: Models,
+    pool: Pool,
+    *,
+    step: str = "infer",
+) -> Network[Result]:
+    if torch := sys.modules.get("torch"):
+        torch.set_num_threads(pool.threads)
+    width = vector_width(models.backbone)
+    network = Network(
+        name=model.name,
+        square=model.square,
+        batch_size=getattr(model, "batch_size", 1),
+        step=step,
+        call=call,
+        blank=model.square.blank() if model.square else np.full(width, width**-0.5, np.float32),
+    )
+    # A network that loads but cannot run is a fault to report, not one to meet in each batch.
+    network.try_out()
+    return network
