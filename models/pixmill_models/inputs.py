@@ -2,7 +2,7 @@
 
 import hashlib
 import threading
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, closing, nullcontext
 from dataclasses import dataclass, field, replace
@@ -98,6 +98,17 @@ def prepare(
     context.report_missing(problems, among=len(images))
 
 
+def distinct(prepared: Iterable[Prepared]) -> list[Prepared]:
+    """Copies of an image as one, with the labels and captions of them all."""
+    merged: dict[str, Prepared] = {}
+    for one in prepared:
+        first = merged.setdefault(one.sha256, one).image
+        labels = tuple(sorted({*first.labels, *one.image.labels}))
+        captions = first.captions + tuple(x for x in one.image.captions if x not in first.captions)
+        merged[one.sha256] = replace(one, image=replace(first, labels=labels, captions=captions))
+    return list(merged.values())
+
+
 def _squares(square: Square, context: Context, images: Sequence[Labelled]) -> list[Prepared | str]:
     def one(image: Labelled) -> Prepared:
         data = image.source.read()
@@ -122,10 +133,12 @@ class _Vectors:
             if isinstance(one, Prepared) and one.input.ndim == 3
         }
         if new:
-            embed = self._embedder().embed
+            embedder, pixels = self._embedder(), list(new.values())
+            size = embedder.batch_size
+            parts = (pixels[start : start + size] for start in range(0, len(pixels), size))
             with nullcontext() if self._extractor.takes_one_core else self._turn:
-                vectors = unit(np.stack(in_parts(embed, list(new.values()))))
-            self._cache.put(dict(zip(new, vectors, strict=True)))
+                vectors = [row for part in parts for row in in_parts(embedder.embed, part)]
+            self._cache.put(dict(zip(new, unit(np.stack(vectors)), strict=True)))
         return [
             self._from_cache(one) if isinstance(one, Prepared) and one.sha256 in new else one
             for one in found

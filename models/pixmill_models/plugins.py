@@ -1,5 +1,6 @@
 """Models that other packages add, through the entry points `pixmill.taggers` and so on."""
 
+from collections import Counter
 from importlib.metadata import EntryPoint, entry_points
 from typing import Any
 
@@ -15,11 +16,12 @@ _NEEDS = {
 
 
 def plugins() -> dict[str, tuple[Role, EntryPoint]]:
-    """Those that are installed, by name. None of their code is run."""
+    """Those that are installed, by name, or by `name-role` if roles share it. No code is run."""
+    found = [(role, point) for role in Role for point in entry_points(group=f"pixmill.{role}s")]
+    roles = Counter(name for _, name in {(role, point.name) for role, point in found})
     return {
-        point.name: (role, point)
-        for role in Role
-        for point in entry_points(group=f"pixmill.{role}s")
+        f"{point.name}-{role}" if roles[point.name] > 1 else point.name: (role, point)
+        for role, point in found
     }
 
 

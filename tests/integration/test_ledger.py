@@ -2,6 +2,7 @@
 
 import uuid
 from collections import Counter
+from dataclasses import replace
 
 import pytest
 from hypothesis import settings
@@ -260,3 +261,17 @@ class LedgerMachine(RuleBasedStateMachine):
 def test_the_books_balance_whatever_happens(redis):
     quick = settings(max_examples=60, stateful_step_count=40)
     run_state_machine_as_test(lambda: LedgerMachine(redis), settings=quick)
+
+
+def test_a_caption_made_between_two_switches_is_looked_at_again(ledger):
+    other = CONFIG.models.model_copy(update={"caption_prompt": "Another."})
+    admit(ledger, "a")
+    claim(ledger, "first")
+    ledger.settle("first", "a", replace(DONE, state=State.WAITING, stage=Stage.CAPTION))
+
+    ledger.mirror(CONFIG.model_copy(update={"revision": 2, "models": other}))
+    ledger.claim("second", Stage.CAPTION, plan=other.plan, most=1, slots=1, lease=60)
+    ledger.mirror(CONFIG.model_copy(update={"revision": 3}))
+    ledger.settle("second", "a", replace(DONE, stage=Stage.CAPTION))
+
+    assert claim(ledger, "third") == ["a"]

@@ -13,6 +13,7 @@ from pixmill.errors import PixmillError
 from pixmill_models.errors import ModelError
 from tests.support.colours import coloured
 from tests.support.pictures import picture
+from tests.support.proxy import s3_error
 from tests.support.small_models import prepared_backbone, trained_on_colours
 
 DOCS = Path(__file__).parents[2] / "docs"
@@ -105,6 +106,9 @@ def test_a_name_is_not_taken_silently_and_the_fleet_keeps_its_revision(
     assert shelf.card("mine") == later.card
     assert shelf.load("mine", models.chosen["tagger"].revision) == head
     assert "An earlier 'mine' is in use" in fleet.cli("models", "list").stderr
+    earlier = f"mine@{head.card.revision[:12]}"
+    assert f"models use {earlier}` goes back" in fleet.cli("models", "use", "mine").stdout
+    assert use(fleet.mill, earlier, captions=None)[1] == models
 
 
 @pytest.mark.parametrize(
@@ -147,18 +151,22 @@ class Half:
     name, square, batch_size = "half@1", None, 8
     def __init__(self, device): pass
     def embed(self, vectors): return np.stack(vectors)[:, :16]
+
+class Broken(Half):
+    def embed(self, vectors): return np.stack(vectors) @ np.ones((768, 2))
 '''
 OTHER_POINTS = """
 [project.entry-points."pixmill.captioners"]
 picky = "pixmill_brightness:Picky"
 [project.entry-points."pixmill.embedders"]
 half = "pixmill_brightness:Half"
+broken = "pixmill_brightness:Broken"
 """
 
 
 @pytest.fixture(scope="module")
 def site(tmp_path_factory):
-    """Where pip has installed the package of the docs, with two more models in it."""
+    """Where pip has installed the package of the docs, with more models in it."""
     page = (DOCS / "plugins.md").read_text()
     package, target = tmp_path_factory.mktemp("package"), tmp_path_factory.mktemp("site")
     code, project = (
@@ -171,8 +179,10 @@ def site(tmp_path_factory):
     return target
 
 
-def test_a_package_adds_models_and_an_image_that_one_cannot_bear_fails_alone(fleet, site):
-    fleet.set(PYTHONPATH=site, attempts=1)
+def test_a_package_adds_models_and_an_image_that_one_cannot_bear_fails_alone(
+    fleet, site, small_captioner
+):
+    fleet.set(PYTHONPATH=site, attempts=1, captioner=small_captioner)
     fleet.dispatcher()
     fleet.worker("analyze,caption", faults=False)
     for name, colour in {"dark": "#112", "bright": "#afe", "red": "#f00"}.items():
@@ -193,3 +203,48 @@ def test_a_package_adds_models_and_an_image_that_one_cannot_bear_fails_alone(fle
     assert "too red" in fleet.record("red.png")["error"]["message"]
     listed = json.loads(fleet.cli("models", "list", "--json").stdout)
     assert {one["name"] for one in listed if one["in_use"]} == {"brightness", "half", "picky"}
+
+    fleet.json("models", "use", "default")
+    fleet.settle(done=3)
+    assert "error" not in fleet.record("red.png")
+    assert "fails on a blank input" in fleet.cli("models", "use", "broken").stderr
+
+
+def test_an_image_that_only_a_pixel_model_cannot_read_is_whole_again_after_switching_back(
+    fleet, site, proxy
+):
+    fleet.set(PYTHONPATH=site)
+    fleet.dispatcher()
+    fleet.worker(faults=False, AWS_ENDPOINT_URL=proxy.url)
+    fleet.put("old.jpg", picture(0))
+    fleet.settle(done=1)
+    before, archived = fleet.record("old.jpg"), s3_error(403, "InvalidObjectState", "Archived.")
+    proxy.meddle = lambda one: one.method == "GET" and one.path.endswith("old.jpg") and archived
+
+    fleet.json("models", "use", "brightness")
+    fleet.settle(failed=1)
+    fleet.json("models", "use", "default")
+    fleet.settle(done=1)
+
+    assert fleet.record("old.jpg") == before
+
+
+def test_an_image_overwritten_during_a_switch_does_not_keep_its_old_vector(fleet, site, proxy):
+    fleet.set(PYTHONPATH=site)
+    fleet.dispatcher()
+    fleet.worker(faults=False, AWS_ENDPOINT_URL=proxy.url)
+    fleet.put("a.jpg", picture(0))
+    fleet.put("b.jpg", picture(1))
+    fleet.settle(done=2)
+    overwrites = [picture(1)]
+
+    def overwrite_before_the_download(request):
+        if request.method == "GET" and request.path.endswith("/a.jpg") and overwrites:
+            fleet.put("a.jpg", overwrites.pop())
+
+    proxy.meddle = overwrite_before_the_download
+    fleet.json("models", "use", "brightness")
+    fleet.settle(done=2)
+
+    assert not overwrites
+    assert fleet.record("a.jpg")["embeddings"] == fleet.record("b.jpg")["embeddings"]

@@ -13,8 +13,9 @@ from pixmill_models.cards import Card, Trained
 from pixmill_models.checkpoints import BACKBONES, SIGLIP2, pin
 from pixmill_models.errors import ModelError
 from pixmill_models.evaluation.tags import evaluate_tags
-from pixmill_models.inputs import Context, Extractor, prepare
+from pixmill_models.inputs import Context, Extractor, distinct, prepare
 from pixmill_models.methods import METHODS, vgg_na
+from pixmill_models.pixels import Square
 from pixmill_models.training.loop import Lesson, learn
 from pixmill_models.training.new_words import add_words
 from pixmill_models.training.run import Run
@@ -45,6 +46,31 @@ def test_every_image_is_learned_from_or_held_out_and_classes_are_spread_evenly(c
     parts = run.deal(5)
     counts = np.array([run.truth[parts == part].sum(axis=0) for part in range(5)])
     assert np.ptp(counts, axis=0).max() <= 1
+
+
+def test_many_small_classes_are_held_out_in_pairs_for_retrieval():
+    run = run_of(np.eye(200, dtype=bool).repeat(10, axis=0))
+    assert set(run.truth[run.split(together=2)[1]].sum(axis=0)) == {0, 2}
+
+
+def test_copies_of_an_image_are_scored_as_one_with_all_their_labels(tmp_path):
+    (image,) = labelled(tmp_path, [0])
+    copies = [replace(image, labels=(label,)) for label in ("beach", "sunset")]
+    (one,) = distinct(prepare(copies, Square(side=8, resample=2), Context()))
+    assert one.image.labels == ("beach", "sunset")
+
+
+@pytest.mark.parametrize("method", ["tagger", "thresholds", "gan-w"])
+def test_the_least_data_that_is_accepted_trains(method, tmp_path, small_backbone):
+    def train(examples):
+        images = labelled(tmp_path, range(10))
+        images = [replace(one, labels=("it",) * (n < examples)) for n, one in enumerate(images)]
+        options = {} if method == "thresholds" else {"epochs": 1}
+        return trained_on_colours(method, tmp_path, small_backbone, images=images, **options)
+
+    assert train(3).card.labels == ["it"]
+    with pytest.raises(ModelError, match="3 or more different images that have a label"):
+        train(2)
 
 
 def test_a_lesson_stops_early_and_keeps_its_best_epoch(tmp_path):

@@ -4,6 +4,8 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from typing import Any
 
+import numpy as np
+
 from pixmill.config import Choice, Config, Models
 from pixmill.errors import PixmillError
 from pixmill.mill import Mill
@@ -12,8 +14,10 @@ from pixmill_models.cards import NAME, Card
 from pixmill_models.devices import Device
 from pixmill_models.errors import ModelError
 from pixmill_models.methods import method_named
+from pixmill_models.pixels import unit
 from pixmill_models.plugins import load_plugin, plugins
-from pixmill_models.roles import Role, Tagger
+from pixmill_models.roles import Input, Model, Role, Tagger
+from pixmill_models.siglip import vector_width
 from pixmill_models.tagger import WordTagger
 
 DEFAULTS = {"default": list(Role)} | {f"default-{role}": [role] for role in Role}
@@ -76,7 +80,7 @@ def choice_of(card: Card) -> Choice:
 def find_choice(shelf: Shelf | None, name: str, models: Models) -> tuple[Role, Choice]:
     """A trained model or a package's, as it is today."""
     if shelf and (card := shelf.card(name)):
-        if card.name != name:
+        if card.name != name.partition("@")[0]:
             raise PixmillError(f"The card stored as '{name}' is that of '{card.name}'.")
         return card.role, choice_of(card)
     if name not in plugins():
@@ -94,8 +98,7 @@ def use(mill: Mill, name: str, *, captions: bool | None) -> tuple[Models, Models
         role, choice = find_choice(mill.shelf, name, before)
         choices = {role: choice}
         before.choosing(choices)
-        # What cannot load here is refused here, before it can halt every worker.
-        load_choice(mill.shelf, choice, "cpu")
+        _try_out(load_choice(mill.shelf, choice, "cpu"), role, before)
     switched = {} if captions is None else {"captions": captions}
 
     def edit(config: Config) -> Config:
@@ -103,6 +106,23 @@ def use(mill: Mill, name: str, *, captions: bool | None) -> tuple[Models, Models
         return config.model_copy(update={"models": models})
 
     return before, mill.configure(edit).models
+
+
+def blank_input(model: Model, models: Models) -> Input:
+    width = vector_width(models.backbone)
+    return model.square.blank() if model.square else np.full(width, width**-0.5, np.float32)
+
+
+def _try_out(model: Any, role: Role, models: Models) -> None:
+    """What cannot run is refused here, before it can halt every worker."""
+    blank = blank_input(model, models)
+    try:
+        if role is Role.TAGGER:
+            [(str(tag.label), float(tag.score)) for tag in model.tag(blank)]
+        else:
+            (_,) = unit(model.embed([blank])) if role is Role.EMBEDDER else model.caption([blank])
+    except Exception as error:
+        raise ModelError(f"{model.name} fails on a blank input: {error!r}") from error
 
 
 def load_choice(shelf: Shelf | None, choice: Choice, device: Device) -> Any:

@@ -58,7 +58,8 @@ class Models(Part):
     @property
     def plan(self) -> str:
         """A digest of the choice. The ledger finds stale images by it."""
-        return hashlib.sha256(self.model_dump_json().encode()).hexdigest()[:8]
+        # Without defaults, so that a field which a later release adds changes no digest.
+        return hashlib.sha256(self.model_dump_json(exclude_defaults=True).encode()).hexdigest()[:8]
 
     @property
     def stages(self) -> list[Stage]:
@@ -69,12 +70,21 @@ class Models(Part):
         choice = self.chosen.get(Role.CAPTIONER)
         return choice.model if choice else captioner_name(self.captioner, self.caption_prompt)
 
+    def exchangeable(self, stage: Stage) -> list[str]:
+        """The models of `stage` that a switch could rid an image of."""
+        if stage is Stage.CAPTION:
+            return [self.caption_model]
+        return [one.model for role, one in self.chosen.items() if role is not Role.CAPTIONER]
+
     def choosing(self, choices: Mapping[Role, Choice | None]) -> "Models":
         """None stands for the default. A model that was made for another backbone is refused."""
         merged = {**self.chosen, **choices}
         chosen = {role: choice for role in Role if (choice := merged.get(role))}
         for choice in chosen.values():
             require_backbone(choice.name, made_for=choice.backbone, in_use=self.backbone.name)
+        names = [self.backbone.name, *(choice.model for choice in chosen.values())]
+        if twice := [name for name in names if names.count(name) > 1]:
+            raise ModelError(f"Two models in use cannot both name their results '{twice[0]}'.")
         return self.model_copy(update={"chosen": chosen})
 
 

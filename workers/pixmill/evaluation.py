@@ -1,6 +1,6 @@
 """`pixmill evaluate`: running a model, default or not, over labelled images."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
@@ -17,8 +17,8 @@ from pixmill_models.evaluation.captions import evaluate_captions
 from pixmill_models.evaluation.findings import Findings
 from pixmill_models.evaluation.retrieval import evaluate_retrieval
 from pixmill_models.evaluation.tags import evaluate_tags
-from pixmill_models.inputs import Context, Extractor, Prepared, prepare
-from pixmill_models.pixels import unit
+from pixmill_models.inputs import Context, Extractor, Prepared, distinct, prepare
+from pixmill_models.pixels import Square, unit
 from pixmill_models.roles import Role
 from pixmill_models.sources import Labelled
 from pixmill_models.tagger import WordTagger
@@ -46,7 +46,7 @@ class Examiner:
             findings = evaluate_retrieval(queries, others, self.context)
         else:
             model = self._load(images)
-            prepared = prepare(images, model.square or self._backbone, self.context)
+            prepared = self._inputs(images, model.square)
             evaluate = evaluate_tags if self.role is Role.TAGGER else evaluate_captions
             name, findings = model.name, evaluate(model, prepared)
         self._remark_on_training(images, findings)
@@ -70,11 +70,19 @@ class Examiner:
             progress=partial(self.context.progress, "Words"),
         )
 
+    def _inputs(self, images: Sequence[Labelled], square: Square | None) -> Iterable[Prepared]:
+        if square is None:
+            return distinct(prepare(images, self._backbone, self.context))
+        # Pixels are not kept, so a first pass names the bad images before the slow one begins.
+        dot = replace(square, side=8)
+        sound = distinct(prepare(images, dot, self.context, step="Checking"))
+        return prepare([one.image for one in sound], square, self.context)
+
     def _embedded(self, images: Sequence[Labelled], step: str) -> list[Prepared]:
         if self.choice and not self.choice.backbone:
             extractor = Extractor(name=self.choice.model, load=partial(self._load, images))
-            return list(prepare(images, extractor, self.context, step=step))
-        prepared = list(prepare(images, self._backbone, self.context, step=step))
+            return distinct(prepare(images, extractor, self.context, step=step))
+        prepared = distinct(prepare(images, self._backbone, self.context, step=step))
         if not self.choice:
             return prepared
         embedder = self._load(images)

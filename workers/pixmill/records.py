@@ -6,7 +6,7 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import Any
 
-from pydantic import BaseModel, ConfigDict, ValidationError
+from pydantic import BaseModel, ConfigDict, Field, ValidationError
 
 from pixmill.errors import PixmillError, Unavailable
 from pixmill.keys import record_key
@@ -67,6 +67,8 @@ class Failure(Part):
     stage: str
     code: str
     message: str
+    # Those that may be to blame. The image is tried again once one of them is out of use.
+    models: list[str] = Field(default_factory=list)
 
 
 class Record(Part):

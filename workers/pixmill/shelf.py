@@ -5,6 +5,7 @@ models/<name>/<revision>/card.json            each revision, which is never chan
 models/<name>/<revision>/weights.safetensors
 """
 
+import re
 from collections.abc import Iterator
 from contextlib import suppress
 
@@ -30,8 +31,16 @@ class Shelf:
                     yield name
 
     def card(self, name: str) -> Card | None:
+        """Of the latest revision of `name`, or of the one that `name@start` has the start of."""
+        name, at, start = name.partition("@")
+        if not NAME.fullmatch(name) or (at and not re.fullmatch("[0-9a-f]{6,64}", start)):
+            return None
+        key = f"{PREFIX}{name}/{CARD}"
+        if at:
+            found = next(self._results.pages(f"{PREFIX}{name}/{start}"))
+            key = next((one.key for one in found if one.key.endswith(CARD)), "")
         try:
-            return self._card(f"{PREFIX}{name}/{CARD}") if NAME.fullmatch(name) else None
+            return self._card(key) if key else None
         except Missing:
             return None
 

@@ -15,8 +15,7 @@ from pixmill_models.measures.tags import marks
 def evaluate_retrieval(
     queries: Sequence[Prepared], gallery: Sequence[Prepared], context: Context
 ) -> Findings:
-    """Their inputs are the vectors. A query never finds itself, nor a copy of itself."""
-    gallery = list({one.sha256: one for one in gallery}.values())
+    """Their inputs are the vectors. A query that is in the gallery too does not find itself."""
     places = {one.sha256: place for place, one in enumerate(gallery)}
     labels = sorted({label for one in queries for label in one.image.labels})
     rankings = rank(

@@ -161,9 +161,11 @@ def checkpoints(options: Options, backbone: Checkpoint) -> list[Checkpoint]:
 
 def train(run: Run, options: Options) -> Learned:
     torch.manual_seed(run.seed)
-    device, (learning, held) = run.context.device, run.split()
+    device, (learning, held) = run.context.device, run.split(together=2)
     if run.truth[held].sum(axis=0).max() < 2:
-        raise ModelError("No label has enough images to hold two out. Give each 20 or more.")
+        raise ModelError(
+            "Too few images share a label to hold two of them out. Give each class more."
+        )
     network = pretrained(options.variant, as_imagenet(run.inputs[learning[:BATCH_SIZE]], device))
     early = _FrozenBlocks(run, network[: options.frozen_blocks])
     classes = nn.Linear(WIDTH, len(run.labels), bias=False, device=device)

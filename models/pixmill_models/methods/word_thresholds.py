@@ -1,6 +1,8 @@
 """`thresholds`: the untrained tagger's evidence for each word, with a threshold fitted to each.
 
 The words are the labels. Their text vectors are stored, so that no worker has to encode them.
+Among kindred words, such as kinds of landscape, all are raised by what they share. So a part of
+their mean evidence is taken off each, if that helps on held-out images.
 """
 
 from dataclasses import asdict
@@ -27,7 +29,9 @@ from pixmill_models.training.thresholds import (
 )
 
 FOLDS = 5
-CAUTION = 0.1
+CAUTION = 0.3
+# Not all of the mean: an image that fits none of the words would then get the least bad one.
+CONTRASTS = (0.0, 0.5)
 
 
 class Options(base.Options):
@@ -44,22 +48,31 @@ def word_vectors(run: Run) -> WordVectors:
     )
 
 
+def contrasted(evidence: Scores, contrast: float) -> Scores:
+    return evidence - contrast * evidence.mean(axis=-1, keepdims=True)
+
+
 def train(run: Run, options: Options) -> Learned:
-    vectors = word_vectors(run)
+    vectors, parts = word_vectors(run), run.deal(FOLDS)
     evidence, most = vectors.evidence(run.inputs), most_tags(is_exclusive=run.is_exclusive)
 
-    def fitted(rows: Marks) -> Scores:
-        shared = shared_threshold(evidence[rows], run.truth[rows], most=most)
-        return own_thresholds(evidence[rows], run.truth[rows], shared=shared, caution=CAUTION)
+    def fitted(contrast: float, rows: Marks) -> Scores:
+        scores, truth = contrasted(evidence[rows], contrast), run.truth[rows]
+        shared = shared_threshold(scores, truth, most=most)
+        return own_thresholds(scores, truth, shared=shared, caution=CAUTION)
 
-    # For the card's scores, each image meets thresholds that were fitted without it.
-    parts = run.deal(FOLDS)
-    without = np.stack([fitted(parts != part) for part in range(FOLDS)])
+    def held_out(contrast: float) -> dict[str, float]:
+        """Each image meets thresholds that were fitted without it."""
+        without = np.stack([fitted(contrast, parts != part) for part in range(FOLDS)])
+        return score_margins(contrasted(evidence, contrast) - without[parts], run.truth, most=most)
+
+    scores = {contrast: held_out(contrast) for contrast in CONTRASTS}
+    best = max(scores, key=lambda contrast: scores[contrast]["f1"])
     return Learned(
-        weights=asdict(vectors) | {"thresholds": fitted(parts >= 0)},
+        weights=asdict(vectors) | {"thresholds": fitted(best, parts >= 0)},
         labels=run.labels,
-        scores=score_margins(evidence - without[parts], run.truth, most=most),
-        details={"most_tags": most},
+        scores=scores[best],
+        details={"most_tags": most, "contrast": best},
     )
 
 
@@ -73,5 +86,7 @@ class Served:
         self._thresholds = weights["thresholds"]
 
     def tag(self, vector: Vectors) -> list[Tag]:
-        margins = self._vectors.evidence(vector) - self._thresholds
-        return tags_from(margins, self._card.labels, most=self._card.details["most_tags"])
+        scores = contrasted(self._vectors.evidence(vector), self._card.details["contrast"])
+        return tags_from(
+            scores - self._thresholds, self._card.labels, most=self._card.details["most_tags"]
+        )

@@ -12,6 +12,7 @@ from pixmill_models.inputs import Context, Extractor
 from pixmill_models.measures.tags import marks
 from pixmill_models.methods import gan_w
 from pixmill_models.sources import Labelled
+from pixmill_models.tagger import MAX_TAGS
 from pixmill_models.training.run import in_batches
 from pixmill_models.training.trainer import TRAINED_ON, gather, short_digests
 
@@ -52,7 +53,10 @@ def add_words(
     )
 
     added = {"to": card.model, "words": table.words[new], "data": gathered.data.model_dump()}
-    details = card.details | {"added": [*card.details.get("added", []), added]}
+    details = card.details | {
+        "added": [*card.details.get("added", []), added],
+        "most_tags": MAX_TAGS,
+    }
     changes = {"name": name, "labels": table.words, "details": details, "created": now()}
     weights |= gan_w.table_weights(table) | {
         "thresholds": np.concatenate([weights["thresholds"], thresholds]),

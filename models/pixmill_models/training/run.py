@@ -45,21 +45,25 @@ class Run:
         """Whether the labels are classes, of which an image has one."""
         return bool(self.truth.sum(axis=1).max() == 1)
 
-    def deal(self, parts: int) -> Indices:
+    def deal(self, parts: int, *, together: int = 1) -> Indices:
         """Which part each image is in. Every label is spread evenly, the rarest first."""
         counts = self.truth.sum(axis=0)
         rarity = np.argsort(np.argsort(counts, kind="stable"))
         rarest = np.where(self.truth, rarity, len(counts)).min(axis=1, initial=len(counts))
         order = np.lexsort([np.random.default_rng(self.seed).random(len(rarest)), rarest])
-        return np.argsort(order) % parts
+        return np.argsort(order) // together % parts
 
-    def split(self) -> tuple[Indices, Indices]:
-        """The images to learn from, and those held out: a tenth, or a fifth of a small set."""
+    def split(self, *, together: int = 1) -> tuple[Indices, Indices]:
+        """The images to learn from, and those held out: a tenth, or a fifth of a small set.
+
+        So many images of one label go `together`.
+        """
         size = len(self.inputs)
-        is_held = self.deal(5 if size < 500 else max(10, -(-size // MOST_HELD_OUT))) == 0
+        parts = 5 if size < 500 else max(10, -(-size // MOST_HELD_OUT))
+        is_held = self.deal(parts, together=together) == 0
         # A label's only examples are of more use to learn from.
         unseen = self.truth[:, ~self.truth[~is_held].any(axis=0)].any(axis=1)
-        if (is_held & ~unseen & self.truth.any(axis=1)).any():
+        if self.truth[is_held & ~unseen].sum(axis=0).max(initial=0) >= together:
             is_held &= ~unseen
         return np.flatnonzero(~is_held), np.flatnonzero(is_held)
 

@@ -27,6 +27,7 @@ from pixmill_models.sources import Labelled
 from pixmill_models.training.run import Options, Run, on_disk
 
 LEAST_IMAGES = 10
+LEAST_LABELLED = 3
 FEW_EXAMPLES = 5
 MAX_LABELS = 20_000
 # The table of which image has which label is held in memory, several times over.
@@ -65,7 +66,7 @@ def training(
     form = method.form(options, context.device)
     gathered = gather(images, form or Extractor.of_backbone(backbone, context.device), context)
     labels = sorted({label for labels in gathered.labels for label in labels})
-    _require_enough(method, len(gathered.digests), len(labels))
+    _require_enough(method, gathered.labels)
 
     takes = None if form else backbone.name
     chosen = options.model_dump(mode="json")
@@ -125,7 +126,7 @@ def short_digests(digests: Sequence[str]) -> NDArray[np.int64]:
 def _check(method: Method, images: Sequence[Labelled], context: Context) -> None:
     """Say what is wrong with the labels, before any time goes on the images."""
     counts = Counter(label for image in images for label in image.labels)
-    _require_enough(method, len(images), len(counts))
+    _require_enough(method, [image.labels for image in images])
     few = [f"{label} ({count})" for label, count in sorted(counts.items()) if count < FEW_EXAMPLES]
     if few:
         names = some(few, most=50)
@@ -135,16 +136,24 @@ def _check(method: Method, images: Sequence[Labelled], context: Context) -> None
             f"{len(counts):,} labels on {len(images):,} images are too many. The limits are "
             f"{MAX_LABELS:,} labels, and {MAX_CELLS:,} for labels times images."
         )
-    if counts and min(counts.values()) == len(images):
+
+
+def _require_enough(method: Method, images: Sequence[tuple[str, ...]]) -> None:
+    """From each image's labels."""
+    if len(images) < LEAST_IMAGES:
+        raise ModelError(
+            f"Training needs {LEAST_IMAGES} different images or more, not {len(images)}."
+        )
+    if method.role is Role.CAPTIONER:
+        return
+    if sum(map(bool, images)) < LEAST_LABELLED:
+        raise ModelError(
+            f"Training needs {LEAST_LABELLED} or more different images that have a label."
+        )
+    if len(set(images)) == 1:
         raise ModelError("Every image has the same labels. Add images that lack them.")
-
-
-def _require_enough(method: Method, images: int, labels: int) -> None:
-    if images < LEAST_IMAGES:
-        raise ModelError(f"Training needs {LEAST_IMAGES} different images or more, not {images}.")
-    least = {Role.TAGGER: 1, Role.EMBEDDER: 2, Role.CAPTIONER: 0}[method.role]
-    if labels < least:
-        raise ModelError(f"{method.name} needs {least} or more labels, and there are {labels}.")
+    if method.role is Role.EMBEDDER and len(set().union(*images)) < 2:
+        raise ModelError(f"{method.name} needs two classes or more.")
 
 
 @contextmanager

@@ -53,6 +53,9 @@ def use(
         {role: one.chosen[role].name if role in one.chosen else f"default-{role}" for role in Role}
         for one in (before, after)
     )
+    for role, old in before.chosen.items():
+        if old.revision and old.name == now[role] and old != after.chosen[role]:
+            was[role] = f"{old.name}@{old.revision[:12]}"
     lines = [
         f"The {role} is now {now[role]}."
         + (f" `pixmill models use {was[role]}` goes back." if was[role] != now[role] else "")
@@ -92,7 +95,7 @@ def add_words(
         raise PixmillError(f"There is no trained model '{model}'.")
     with shared.working(skip_missing=skip_missing) as context:
         trained = new_words.add_words(
-            mill.shelf.load(model, card.revision),
+            mill.shelf.load(card.name, card.revision),
             find_examples(mill, file, context),
             name=name,
             backbone=models_in_use(mill).backbone,

@@ -193,7 +193,8 @@ function ops.claim(batch, stage, their_plan, most, slots, lease)
     if wanted <= 0 then break end
     for _, key in ipairs(redis.call('ZRANGE', waiting(stage, lane), 0, wanted - 1)) do
       local entry = take(key, get(key))
-      if stage == 'analyze' then entry.plan = plan end
+      -- A later stage under other models than the first: no plan, so that it starts again.
+      entry.plan = (stage == 'analyze' or entry.plan == plan) and plan or UNKNOWN
       entry.state = 'held'
       redis.call('SADD', ns .. 'batch:' .. batch, key)
       table.insert(claimed, key)

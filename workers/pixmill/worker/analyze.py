@@ -70,20 +70,24 @@ class Analyzer:
         record = job.current_record()
         results = self._still_good(record) if record and not job.mode.redoes(Stage.ANALYZE) else {}
         lacking = [network for network in self._networks if network.name not in results]
+        is_whole = record and not lacking and len(record.embeddings or []) == len(self._embedders)
 
-        if record and (failure := standing_failure(record, Stage.ANALYZE, job.mode)):
+        if record and (failure := standing_failure(record, Stage.ANALYZE, self.models, job.mode)):
             job.stay_failed(failure)
-        elif record and not lacking and len(record.embeddings or []) == len(self._embedders):
-            job.pass_on(record, self.models, Outcome.UNCHANGED)
+        elif record and is_whole and not record.failed_in(Stage.ANALYZE):
+            job.pass_on(record, Outcome.UNCHANGED)
         elif job.mode is Mode.LOOK:
             job.wait_for(Stage.ANALYZE)
         else:
             squares = {network.square for network in lacking if network.square}
-            return Work(results=results, pixels=job.load(squares) if squares else {})
+            pixels = job.load(squares, adding=bool(results)) if squares else {}
+            return Work(results=results, pixels=pixels)
         return None
 
     def _still_good(self, record: Record) -> Results:
-        if record.failed_in(Stage.ANALYZE) or not record.embedding_by(self.models.backbone.name):
+        # A failure that blames no model, beside results, is that of a redo that is still owed.
+        is_owed = record.error and record.failed_in(Stage.ANALYZE) and not record.error.models
+        if is_owed or not record.embedding_by(self.models.backbone.name):
             return {}
         tags = {record.tags.model: record.tags} if record.tags else {}
         return {**{one.model: one for one in record.embeddings or []}, **tags}
@@ -98,7 +102,7 @@ class Analyzer:
         embeddings = [results[network.name] for network in self._embedders]
         facts = {"image": job.facts} if job.facts else {}
         record = job.write(**facts, embeddings=embeddings, tags=results[self._tagger.name])
-        job.pass_on(record, self.models, Outcome.DONE)
+        job.pass_on(record, Outcome.DONE)
 
 
 def _embed(embedder: Embedder, inputs: Sequence[Input]) -> list[Embedding]:

@@ -10,6 +10,7 @@ from typing import Any, Self, TypeVar
 
 from redis import RedisError
 
+from pixmill.config import Models
 from pixmill.errors import Unavailable
 from pixmill.ledger.entries import Entry
 from pixmill.metrics.process import STEP_SECONDS, STORAGE_ERRORS
@@ -30,7 +31,14 @@ OUTAGE = 3
 
 class Batch:
     def __init__(
-        self, mill: Mill, pool: Pool, threads: Executor, *, name: str, entries: list[Entry]
+        self,
+        mill: Mill,
+        pool: Pool,
+        threads: Executor,
+        *,
+        name: str,
+        entries: list[Entry],
+        models: Models,
     ) -> None:
         self.name = name
         self._mill = mill
@@ -38,7 +46,9 @@ class Batch:
         self._threads = threads
         # Read after the claim, so that it is no older. A wipe since then has ended the batch.
         config = mill.ledger.config()
-        self._jobs = [Job(mill, name, entry, config.intake) for entry in entries] if config else []
+        self._jobs = (
+            [Job(mill, name, entry, config.intake, models) for entry in entries] if config else []
+        )
         self._steps: list[Future[Any]] = []
         self._storage_errors = 0
         self._is_lost = False

@@ -49,19 +49,19 @@ class CaptionWriter:
             if record.error:
                 job.stay_failed(record.error)
             else:
-                job.pass_on(record, self.models, Outcome.UNCHANGED)
+                job.pass_on(record, Outcome.UNCHANGED)
         elif job.mode is Mode.LOOK:
             job.wait_for(Stage.CAPTION)
         elif not job.mode.redoes(Stage.CAPTION) and (kept := record.caption_by(self._network.name)):
             self._write(job, kept, Outcome.RESTORED)
         elif square := self._network.square:
-            return job.load([square])[square]
+            return job.load([square], adding=True)[square]
         else:
             return decode_vector(embedding.vector)
         return None
 
     def _write(self, job: Job, caption: Caption, outcome: Outcome) -> None:
-        job.pass_on(job.write(caption=caption), self.models, outcome)
+        job.pass_on(job.write(caption=caption), outcome)
 
 
 def _caption(captioner: Captioner, inputs: Sequence[Input]) -> list[Caption]:

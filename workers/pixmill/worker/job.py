@@ -31,7 +31,9 @@ FAILURE_WRITES = 5
 
 
 class Job:
-    def __init__(self, mill: Mill, batch: str, entry: Entry, intake: Intake) -> None:
+    def __init__(
+        self, mill: Mill, batch: str, entry: Entry, intake: Intake, models: Models
+    ) -> None:
         self.key = entry.key
         self.mode = entry.mode
         self.is_settled = False
@@ -39,7 +41,9 @@ class Job:
         self._batch = batch
         self._entry = entry
         self._intake = intake
+        self._models = models
         self._stage = entry.stage
+        self._is_adding = False
         self._stored = Stored()
         self._version: Version | None = None
         self._sha256: str | None = None
@@ -78,8 +82,12 @@ class Job:
             self.mode = Mode.WORK
         return self._matching_record()
 
-    def load(self, squares: Collection[Square]) -> dict[Square, Pixels]:
-        """Fetch and decode the image, once for all the networks that need it."""
+    def load(self, squares: Collection[Square], *, adding: bool) -> dict[Square, Pixels]:
+        """Fetch and decode the image, once for all the networks that need it.
+
+        When `adding` to what its record holds, no other version of the image will do.
+        """
+        self._is_adding = adding
         settings = self._mill.settings
         with fetched(self._mill, self._stage, self.key, self._saw) as data:
             self._sha256 = hashlib.sha256(data).hexdigest()
@@ -110,10 +118,10 @@ class Job:
         assert self._stored.record
         return self._stored.record
 
-    def pass_on(self, record: Record, models: Models, outcome: Outcome) -> None:
+    def pass_on(self, record: Record, outcome: Outcome) -> None:
         """Send the image to the next stage that `record` needs, or finish it."""
-        if self._stage is Stage.ANALYZE and models.captions:
-            if needs_caption(record, models, self.mode):
+        if self._stage is Stage.ANALYZE and self._models.captions:
+            if needs_caption(record, self._models, self.mode):
                 return self.wait_for(Stage.CAPTION, outcome)
             if record.error:
                 return self.stay_failed(record.error, outcome)
@@ -163,6 +171,10 @@ class Job:
 
     def _fail(self, failure: Failure) -> None:
         log.warning("%r of batch %s failed: %s", self.key, self._batch, failure.message)
+        # A fault of the file is no model's, unless the file had served every earlier one.
+        record = self._matching_record()
+        if failure.code == "crashed" or (record and record.embeddings):
+            failure = failure.model_copy(update={"models": self._models.exchangeable(self._stage)})
         self.write(error=failure)
         self.stay_failed(failure, Outcome.FAILED)
 
@@ -193,9 +205,8 @@ class Job:
             UPLOAD_TO_RECORD.labels(self._stage).observe(age)
 
     def _saw(self, version: Version) -> None:
-        """Only the first stage may begin the record of a new version."""
         self._version = version
-        if self._stage is not Stage.ANALYZE and not self._matching_record():
+        if self._is_adding and not self._matching_record():
             raise Superseded(f"{self.key} has changed.")
 
     def _matching_record(self) -> Record | None:
@@ -217,13 +228,15 @@ class Job:
         return STEP_SECONDS.labels(self._stage, step).time()
 
 
-def standing_failure(record: Record, stage: Stage, mode: Mode) -> Failure | None:
-    """The record's failure in `stage`, unless someone has asked for another try."""
-    return record.error if record.failed_in(stage) and not mode.retries(stage) else None
+def standing_failure(record: Record, stage: Stage, models: Models, mode: Mode) -> Failure | None:
+    """The record's failure in `stage`, unless a person or a switch of models calls for a try."""
+    if not record.error or not record.failed_in(stage) or mode.retries(stage):
+        return None
+    return record.error if set(record.error.models) <= set(models.exchangeable(stage)) else None
 
 
 def needs_caption(record: Record, models: Models, mode: Mode) -> bool:
-    if standing_failure(record, Stage.CAPTION, mode):
+    if standing_failure(record, Stage.CAPTION, models, mode):
         return False
     is_current = record.caption is not None and record.caption.model == models.caption_model
     return mode.redoes(Stage.CAPTION) or record.error is not None or not is_current

@@ -5,14 +5,12 @@ from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from typing import Generic, TypeVar
 
-import numpy as np
-
+from pixmill.catalog import blank_input
 from pixmill.config import Models
 from pixmill.worker.layout import Pool
 from pixmill_models.memory import in_parts
 from pixmill_models.pixels import Square
 from pixmill_models.roles import Input, Model
-from pixmill_models.siglip import vector_width
 
 Result = TypeVar("Result", covariant=True)
 
@@ -47,14 +45,13 @@ def network_of(
 ) -> Network[Result]:
     if torch := sys.modules.get("torch"):
         torch.set_num_threads(pool.threads)
-    width = vector_width(models.backbone)
     network = Network(
         name=model.name,
         square=model.square,
         batch_size=getattr(model, "batch_size", 1),
         step=step,
         call=call,
-        blank=model.square.blank() if model.square else np.full(width, width**-0.5, np.float32),
+        blank=blank_input(model, models),
     )
     # A network that loads but cannot run is a fault to report, not one to meet in each batch.
     network.try_out()

@@ -96,7 +96,9 @@ class Process:
         if not entries:
             return None
         BATCH_SIZE.labels(stage).observe(len(entries))
-        return Batch(self._mill, self._pool, self._threads, name=name, entries=entries)
+        return Batch(
+            self._mill, self._pool, self._threads, name=name, entries=entries, models=handler.models
+        )
 
     def _run(self, handler: Handler, batch: Batch) -> None:
         started = time.monotonic()
