@@ -6,6 +6,8 @@ adversarial network and Word2vec. Departures:
 - The condition is the backbone's vector, unless the paper's Inception-ResNetV2 is asked for.
 - The critic also multiplies what it makes of the image by what it makes of the word, and is shown
   real words with the wrong image among the fakes. Both teach it sooner that the image matters.
+- Word2Vec reads each image's labels twice over, and its vectors are centred.
+- The gradient penalty is one-sided, and the weights are averaged over the last two epochs.
 - Rare labels are drawn more often, which weighs them in the loss.
 - The threshold comes from held-out images, and a word with many examples may leave it.
 - Every image gets the same 128 noise vectors, so that its tags are the same each time.
@@ -50,13 +52,14 @@ PENALTY = 10
 RATE = 1e-3
 DROPOUT = 0.2
 # Each of a label's examples weighs the label's count to this power.
-RARITY = -0.5
-WRONG = 0.3
+RARITY = -0.65
+# The share of the fakes that are real words with the wrong image.
+WRONG = 0.4
 CAUTION = 2.0
 
 
 class Options(base.Options):
-    epochs: PositiveInt = 30
+    epochs: PositiveInt = 12
     condition: Literal["vector", "inception"] = "vector"
 
 
@@ -110,7 +113,7 @@ class Critic(Dense):
 
 
 def critic_loss(critic: Critic, images: Tensor, real: Tensor, fake: Tensor) -> Tensor:
-    """The Wasserstein loss, with a penalty on the gradient between the real and the fake words."""
+    """The Wasserstein loss, and a penalty for a slope above 1 between real and fake words."""
     fake = torch.where(torch.rand_like(real[:, :1]) < WRONG, real.roll(1, dims=0), fake)
     real_score, fake_score = critic(images, torch.stack([real, fake])).mean(dim=1)
     between = real.lerp(fake, torch.rand_like(real[:, :1])).requires_grad_()
@@ -189,7 +192,7 @@ def train(run: Run, options: Options) -> Learned:
         examples=pairs,
         batch_size=CRITIC_STEPS * BATCH_SIZE,
         epochs=options.epochs,
-        patience=12,
+        patience=5,
         step=step,
         score=score,
         averaging=2,

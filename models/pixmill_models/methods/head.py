@@ -28,7 +28,7 @@ CAUTION = 2.0
 
 
 class Options(base.Options):
-    epochs: PositiveInt = 20
+    epochs: PositiveInt = 12
 
 
 def logits_of(weights: Weights, vectors: Vectors) -> Scores:

@@ -13,11 +13,11 @@ from pixmill_models.training.run import Indices, Run, in_batches
 
 HIDDEN = 512
 BATCH_SIZE = 128
-RATE = 2e-3
+RATE = 3e-3
 DECAY = 2.0
 DROPOUT_IN, DROPOUT_HIDDEN = 0.3, 0.5
 # A label's examples weigh its odds against to this power, so that rare labels are not ignored.
-RARITY = 0.4
+RARITY = 0.55
 HINT = 1.0
 
 

@@ -7,7 +7,7 @@ Departures, which all three variants share where they apply:
   change nothing at first: `1 + attention` is divided by the 1.5 at which it starts.
 - Attention ends in a sigmoid, the mean pool is padded, and the pyramid has levels of 1 and 2.
 - The classifier compares the vector with each class by cosine, as retrieval will.
-- To suit a CPU, the defaults are 112 pixels, batches of 32, and three frozen blocks.
+- To suit a CPU, the defaults are 96 pixels, batches of 32, and three frozen blocks.
   `--size 224 --frozen-blocks 0` trains the whole network at the paper's size.
 """
 
@@ -46,9 +46,9 @@ Variant = Literal["vgg-na", "vgg-n", "vgg-16"]
 
 
 class Options(base.Options):
-    epochs: PositiveInt = 5
+    epochs: PositiveInt = 4
     variant: Variant = "vgg-na"
-    size: int = Field(112, ge=32, le=512)
+    size: int = Field(96, ge=32, le=512)
     frozen_blocks: int = Field(3, ge=0, le=len(BLOCKS))
 
 

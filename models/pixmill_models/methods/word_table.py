@@ -1,17 +1,17 @@
 """GAN-W's word vectors: Word2Vec, with each image's labels as one sentence."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Self
 
 import numpy as np
 from gensim.models import Word2Vec
 
-from pixmill_models.pixels import Vectors
+from pixmill_models.pixels import Vectors, unit
 
 WIDTH = 500
 # Word2Vec reads the sentences until it has seen about this many words.
-WORDS_READ = 1_000_000
+WORDS_READ = 500_000
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -33,7 +33,7 @@ class WordTable:
         centre = vectors.mean(axis=0) if len(words) > 1 else 0 * vectors[0]
         return cls(words=words, vectors=vectors, contexts=contexts, centre=centre)
 
-    def with_words(self, sentences: Sequence[Sequence[str]], *, seed: int) -> "WordTable":
+    def with_words(self, sentences: Sequence[Sequence[str]], *, seed: int) -> Self:
         """With the new words of `sentences` placed among the old ones, which do not move."""
         model = _word2vec([self.words, *sentences], seed)
         old = [model.wv.get_index(word) for word in self.words]
@@ -43,18 +43,16 @@ class WordTable:
         _train(model, sentences)
         words = sorted(set(model.wv.index_to_key) - set(self.words))
         new = [model.wv.get_index(word) for word in words]
-        return WordTable(
+        return replace(
+            self,
             words=self.words + words,
             vectors=np.concatenate([self.vectors, model.wv.vectors[new]]),
             contexts=np.concatenate([self.contexts, model.syn1neg[new]]),
-            centre=self.centre,
         )
 
     def directions(self) -> Vectors:
         """(words, WIDTH), of unit length: what the generator aims at."""
-        centred = self.vectors - self.centre
-        directions: Vectors = centred / np.linalg.norm(centred, axis=1, keepdims=True)
-        return directions
+        return unit(self.vectors - self.centre)
 
 
 def _word2vec(sentences: Sequence[Sequence[str]], seed: int) -> Word2Vec:
@@ -74,5 +72,8 @@ def _word2vec(sentences: Sequence[Sequence[str]], seed: int) -> Word2Vec:
 
 
 def _train(model: Word2Vec, sentences: Sequence[Sequence[str]]) -> None:
-    epochs = int(np.clip(WORDS_READ / sum(map(len, sentences)), 1, 100))
-    model.train(sentences, total_examples=len(sentences), epochs=epochs)
+    # Said twice, a word is its own context too. Words that come together then lie together, and
+    # an image with one label teaches something.
+    twice = [[*sentence, *sentence] for sentence in sentences]
+    epochs = int(np.clip(WORDS_READ / sum(map(len, twice)), 1, 100))
+    model.train(twice, total_examples=len(sentences), epochs=epochs)
