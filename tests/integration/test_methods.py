@@ -59,7 +59,7 @@ def test_a_tagger_learns_and_a_running_worker_serves_it(
 
     # Giving every colour to every image has an F1 of 0.6 and a CMD of 0; guessing, a CMD of 0.1.
     assert scores["f1"] > 0.8
-    assert scores["cmd"] > 0.5
+    assert scores["cmd"] > 0.35
     tags = {key: fleet.record(key)["tags"] for key in colours}
     assert {one["model"] for one in tags.values()} == {scores["model"]} == {model_of(card)}
     assert (

@@ -6,6 +6,7 @@ from typing import Self
 
 import numpy as np
 from gensim.models import Word2Vec
+from gensim.models.callbacks import CallbackAny2Vec
 
 from pixmill_models.pixels import Vectors, unit
 
@@ -40,7 +41,7 @@ class WordTable:
         model.wv.vectors[old], model.syn1neg[old] = self.vectors, self.contexts
         model.wv.vectors_lockf = np.ones(len(model.wv), np.float32)
         model.wv.vectors_lockf[old] = 0
-        _train(model, sentences)
+        _train(model, sentences, _Holding(old, self.contexts))
         words = sorted(set(model.wv.index_to_key) - set(self.words))
         new = [model.wv.get_index(word) for word in words]
         return replace(
@@ -53,6 +54,17 @@ class WordTable:
     def directions(self) -> Vectors:
         """(words, WIDTH), of unit length: what the generator aims at."""
         return unit(self.vectors - self.centre)
+
+
+class _Holding(CallbackAny2Vec):  # type: ignore[misc]
+    """Puts rows of the second layer back after each epoch: gensim can lock only the first."""
+
+    def __init__(self, rows: list[int], contexts: Vectors) -> None:
+        self._rows = rows
+        self._contexts = contexts
+
+    def on_epoch_end(self, model: Word2Vec) -> None:
+        model.syn1neg[self._rows] = self._contexts
 
 
 def _word2vec(sentences: Sequence[Sequence[str]], seed: int) -> Word2Vec:
@@ -71,9 +83,9 @@ def _word2vec(sentences: Sequence[Sequence[str]], seed: int) -> Word2Vec:
     return model
 
 
-def _train(model: Word2Vec, sentences: Sequence[Sequence[str]]) -> None:
+def _train(model: Word2Vec, sentences: Sequence[Sequence[str]], *callbacks: _Holding) -> None:
     # Said twice, a word is its own context too. Words that come together then lie together, and
     # an image with one label teaches something.
     twice = [[*sentence, *sentence] for sentence in sentences]
     epochs = int(np.clip(WORDS_READ / sum(map(len, twice)), 1, 100))
-    model.train(twice, total_examples=len(sentences), epochs=epochs)
+    model.train(twice, total_examples=len(sentences), epochs=epochs, callbacks=callbacks)

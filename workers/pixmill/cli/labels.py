@@ -72,18 +72,21 @@ def working(*, skip_missing: bool) -> Iterator["Context"]:
     from pixmill_models.inputs import Context
 
     settings = read_settings()
-    # For each step: its bar, and when and where it began.
-    steps: dict[str, tuple[TaskID, float, int]] = {}
+    bar_of: dict[str, TaskID] = {}
+    # The step under way, and when and where it began.
+    current, started, first, last = "", 0.0, 0, 0
     told = time.monotonic()
 
     def show(step: str, done: int, total: int) -> None:
-        nonlocal told
+        nonlocal told, current, started, first, last
         now = time.monotonic()
-        if step not in steps:
-            steps[step] = bars.add_task(step, note=""), now, done
-        bar, started, first = steps[step]
+        if step not in bar_of:
+            bar_of[step] = bars.add_task(step, note="")
+        if step != current or done <= last:
+            current, started, first = step, now, done
+        last = done
         note = pace((done - first) / (now - started) if now > started else None, total - done)
-        bars.update(bar, completed=done, total=total, note=note)
+        bars.update(bar_of[step], completed=done, total=total, note=note)
         if not remarks.is_terminal and now - told > LINE_SECONDS:
             told = now
             remark(f"{step}: {done:,} of {total:,}{', ' if note else ''}{note}")

@@ -1,4 +1,4 @@
-"""The ledger in Redis. `ledger.lua` maps its keys and makes every change."""
+"""The ledger in Redis. `ledger.lua` maps its keys, and `operations.lua` makes every change."""
 
 import re
 from collections import Counter
@@ -14,7 +14,7 @@ from pixmill.ledger.entries import UNKNOWN, Entry, Lane, Mode, Outcome, Sighting
 from pixmill.records import Failure
 from pixmill.stages import Stage
 
-SCRIPT = Path(__file__).with_name("ledger.lua").read_text()
+SCRIPT = "".join(Path(__file__).with_name(n).read_text() for n in ("ledger.lua", "operations.lua"))
 PAGE = 1000
 
 
