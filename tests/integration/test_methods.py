@@ -38,7 +38,7 @@ def model_of(card):
     [
         ("tagger", [], False),
         pytest.param("thresholds", [], False, marks=full),
-        pytest.param("cnn-thop", ["--epochs", 2], True, marks=full),
+        pytest.param("cnn-thop", ["--epochs", 4], True, marks=full),
         pytest.param("gan-w", ["--epochs", 8], False, marks=full),
         pytest.param("gan-w", ["--epochs", 8, "--condition", "inception"], True, marks=full),
     ],
@@ -95,6 +95,7 @@ def test_vgg_na_learns_and_a_running_worker_adds_its_vector(fleet, tmp_path):
     assert {key: fleet.record(key) for key in colours} == before
 
 
+@full
 def test_cnn_lstm_learns_and_is_served_and_switching_back_runs_no_model(
     fleet, tmp_path, small_captioner
 ):

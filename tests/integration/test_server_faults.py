@@ -61,6 +61,24 @@ def test_work_goes_on_after_redis_is_killed_and_uploads_meanwhile_are_found(brea
     assert audit(fleet) == []
 
 
+def test_a_worker_whose_batch_ends_while_redis_is_away_takes_the_next_one(breakable):
+    fleet = breakable
+    fleet.dispatcher()
+    worker = fleet.worker()
+    put_many(fleet, [0], mark="gate:open")
+    eventually(fleet.decoded)
+
+    fleet.servers.kill("redis")
+    (fleet.folder / "open").touch()
+    eventually(lambda: "WARNING Cannot reach Redis" in worker.log.read_text())
+    # Time for Celery to acknowledge the message, of which there is no sign if it goes well.
+    time.sleep(1)
+    fleet.servers.start("redis")
+
+    put_many(fleet, [1])
+    fleet.settle(done=2, seconds=30)
+
+
 def test_a_wiped_redis_is_rebuilt_from_the_buckets_and_no_finished_image_meets_a_model(
     breakable, small_captioner
 ):

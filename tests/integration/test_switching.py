@@ -57,6 +57,7 @@ def test_switching_to_a_tagger_and_back_asks_for_no_bytes_of_an_image(fleet, pro
     assert downloads() == images
 
 
+@pytest.mark.full
 def test_a_choice_outlives_redis_and_a_dispatcher_that_restarts_with_its_words(
     fleet, head, tmp_path
 ):
@@ -210,6 +211,7 @@ def test_a_package_adds_models_and_an_image_that_one_cannot_bear_fails_alone(
     assert "fails on a blank input" in fleet.cli("models", "use", "broken").stderr
 
 
+@pytest.mark.full
 def test_an_image_that_only_a_pixel_model_cannot_read_is_whole_again_after_switching_back(
     fleet, site, proxy
 ):
@@ -229,6 +231,7 @@ def test_an_image_that_only_a_pixel_model_cannot_read_is_whole_again_after_switc
     assert fleet.record("old.jpg") == before
 
 
+@pytest.mark.full
 def test_an_image_overwritten_during_a_switch_does_not_keep_its_old_vector(fleet, site, proxy):
     fleet.set(PYTHONPATH=site)
     fleet.dispatcher()

@@ -64,6 +64,7 @@ def test_the_record_of_older_bytes_is_not_trusted(fleet, tmp_path):
         find_examples(fleet.mill, file, Context())
 
 
+@pytest.mark.full
 def test_cnn_lstm_learns_from_the_records_but_never_from_its_own_kind(fleet):
     fleet.dispatcher()
     fleet.worker()

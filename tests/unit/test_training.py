@@ -91,7 +91,9 @@ def test_a_lesson_stops_early_and_keeps_its_best_epoch(tmp_path):
     assert network.bias.item() == 3
 
 
-@pytest.mark.parametrize("method", ["tagger", "gan-w", "cnn-lstm"])
+@pytest.mark.parametrize(
+    "method", ["tagger", "gan-w", pytest.param("cnn-lstm", marks=pytest.mark.full)]
+)
 def test_interrupted_training_resumes_to_the_very_same_model(method, tmp_path, small_backbone):
     steps, remarks = [], []
 

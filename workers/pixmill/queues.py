@@ -42,7 +42,9 @@ def celery_app(mill: Mill) -> Celery:
         broker_transport_options={
             "socket_timeout": 10,
             "socket_connect_timeout": 3,
-            "visibility_timeout": 2 * mill.settings.time_limit,
+            # kombu's acknowledgement in Redis fails while Redis is away, and the process's turn
+            # for a message is then never freed. The ledger makes up for lost messages anyway.
+            "ack_emulation": False,
         },
     )
     return app
