@@ -6,8 +6,8 @@ from argparse import Namespace
 from urllib.parse import parse_qs
 
 from benchmarks.bench import new_fleet, peak_bytes
-from tests.support.proxy import Proxy
-from tests.support.rig import eventually
+from harness.proxy import Proxy
+from harness.rig import eventually
 
 ITEM = (
     "<Contents><Key>archive/{0:03}/IMG_{1:07}.jpg</Key><ETag>&quot;{2}&quot;</ETag><Size>2000000</Size>"

@@ -11,9 +11,9 @@ from tempfile import TemporaryDirectory
 import joblib
 import psutil
 
-from pixmill import intake
-from pixmill.ledger.entries import State
-from tests.support.rig import Fleet, Running, Servers
+from harness.rig import Fleet, Running, Servers
+from pixmill.ingest import intake
+from pixmill.state.entries import State
 
 CORES: int = joblib.cpu_count()
 

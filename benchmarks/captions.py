@@ -15,16 +15,16 @@ from transformers import AutoModelForImageTextToText, AutoProcessor, StoppingCri
 
 from benchmarks.bench import CORES, done, new_fleet, put_all, rate_of, ratios, scan_rate, spread
 from benchmarks.photos import web_jpegs
-from pixmill.ledger.entries import State
+from harness.rig import eventually
 from pixmill.stages import Stage
-from pixmill_models import prompts
+from pixmill.state.entries import State
 from pixmill_models.checkpoints import SMOLVLM
+from pixmill_models.evaluation.measures.captions import score_captions
 from pixmill_models.labels import read_labels
-from pixmill_models.measures.captions import score_captions
-from pixmill_models.pretrained import load_network, load_part
-from pixmill_models.sentences import has_sentence, one_sentence
-from pixmill_models.smolvlm import FEWEST_TOKENS, MAX_TOKENS
-from tests.support.rig import eventually
+from pixmill_models.networks.pretrained import load_network, load_part
+from pixmill_models.networks.smolvlm import FEWEST_TOKENS, MAX_TOKENS
+from pixmill_models.text import prompts
+from pixmill_models.text.sentences import has_sentence, one_sentence
 
 BATCH_SIZE = 16
 # Of all rounds together.

@@ -25,15 +25,15 @@ from torchvision.transforms import v2
 from transformers import SiglipVisionModel
 
 from benchmarks.photos import web_jpegs
+from harness.small_models import save_random_tower
 from pixmill_models.checkpoints import BACKBONES, Checkpoint, pin
 from pixmill_models.decoding.plain import plain_jpeg
 from pixmill_models.formats import MAX_PIXELS
-from pixmill_models.gpu.decoder import DeviceDecoder
-from pixmill_models.gpu.overlap import one_ahead
+from pixmill_models.networks.gpu.decoder import DeviceDecoder
+from pixmill_models.networks.gpu.overlap import one_ahead
+from pixmill_models.networks.pretrained import load_network
+from pixmill_models.networks.siglip.eager import EagerSiglip
 from pixmill_models.pixels import Vectors
-from pixmill_models.pretrained import load_network
-from pixmill_models.siglip.eager import EagerSiglip
-from tests.support.small_models import save_random_tower
 
 # Given JPEGs, it returns their vectors.
 Way = Callable[[list[bytes]], Vectors]

@@ -16,10 +16,8 @@ from pathlib import Path
 from typing import Any
 
 from pixmill.cli.labels import working
-from pixmill.examples import find_examples
-from pixmill_models.cache import cache_folder
+from pixmill.training.examples import find_examples
 from pixmill_models.captioner import load_captioner
-from pixmill_models.cards import Card, Trained
 from pixmill_models.checkpoints import SIGLIP2
 from pixmill_models.evaluation.captions import evaluate_captions
 from pixmill_models.evaluation.findings import Findings
@@ -28,8 +26,10 @@ from pixmill_models.evaluation.tags import evaluate_tags
 from pixmill_models.inputs import Context, Extractor, prepare
 from pixmill_models.labels import read_labels
 from pixmill_models.methods import METHODS
+from pixmill_models.runtime.cache import cache_folder
 from pixmill_models.sources import Labelled
 from pixmill_models.tagger import WordTagger
+from pixmill_models.training.cards import Card, Trained
 from pixmill_models.training.new_words import add_words
 from pixmill_models.training.trainer import training
 

@@ -19,8 +19,8 @@ from benchmarks.bench import (
     spread,
 )
 from benchmarks.photos import web_jpegs
-from tests.support.collection import indexed
-from tests.support.rig import Fleet
+from harness.collection import indexed
+from harness.rig import Fleet
 
 
 def boto3_ms(fleet: Fleet, keys: list[str]) -> float:

@@ -8,9 +8,9 @@ from argparse import Namespace
 
 from benchmarks.bench import CORES, new_fleet, put_all, spread
 from benchmarks.photos import web_jpegs
-from pixmill.ledger import PAGE
-from pixmill.ledger.entries import Lane, Sighting
-from tests.support.rig import Fleet, eventually
+from harness.rig import Fleet, eventually
+from pixmill.state.entries import Lane, Sighting
+from pixmill.state.ledger import PAGE
 
 STORED = 750 * CORES
 UPLOADS = 8

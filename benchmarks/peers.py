@@ -23,16 +23,16 @@ from celery import Celery
 
 from benchmarks.bench import CORES, new_fleet, put_all, rate_of, ratios, spread
 from benchmarks.photos import camera_jpegs
-from pixmill import intake
-from pixmill.vectors import decode_vector
-from pixmill_models import prompts
+from harness.rig import Fleet, Running, eventually, require_program
+from pixmill.ingest import intake
+from pixmill.results.vectors import decode_vector
 from pixmill_models.backbone import load_backbone
-from pixmill_models.cache import cache_folder
 from pixmill_models.checkpoints import SIGLIP2
-from pixmill_models.siglip.int8 import weight_bits
-from pixmill_models.siglip.text import text_vectors
+from pixmill_models.networks.siglip.int8 import weight_bits
+from pixmill_models.networks.siglip.text import text_vectors
+from pixmill_models.runtime.cache import cache_folder
 from pixmill_models.tagger import WordTagger
-from tests.support.rig import Fleet, Running, eventually, require_program
+from pixmill_models.text import prompts
 
 # The rate, and each key's vector.
 Result = tuple[float, dict[str, np.ndarray]]

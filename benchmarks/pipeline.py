@@ -10,12 +10,12 @@ import numpy as np
 
 from benchmarks.bench import CORES, cpu_seconds, new_fleet, put_all, ratios, scan_rate, spread
 from benchmarks.photos import web_jpegs
+from harness.rig import eventually
 from pixmill_models.backbone import Backbone, load_backbone
 from pixmill_models.checkpoints import SIGLIP2
 from pixmill_models.decoding import decode
+from pixmill_models.networks.siglip import input_square
 from pixmill_models.pixels import Pixels
-from pixmill_models.siglip import input_square
-from tests.support.rig import eventually
 
 
 @cache

@@ -13,10 +13,10 @@ from rich.progress import track
 
 from pixmill_models.backbone import Backbone, load_backbone
 from pixmill_models.decoding import decode
+from pixmill_models.evaluation.measures.tags import score_tags
 from pixmill_models.labels import read_labels
-from pixmill_models.measures.tags import score_tags
+from pixmill_models.networks.siglip.int8 import weight_bits
 from pixmill_models.pixels import Pixels, Vectors
-from pixmill_models.siglip.int8 import weight_bits
 from pixmill_models.tagger import WordTagger
 
 FLICKR_PHOTOS = 200

@@ -8,11 +8,11 @@ from argparse import Namespace
 from concurrent.futures import ThreadPoolExecutor
 
 from benchmarks.bench import new_fleet, peak_bytes
-from pixmill.keys import record_key
-from pixmill.records import Record
-from tests.support.pictures import picture
-from tests.support.proxy import Proxy
-from tests.support.rig import Fleet, eventually
+from harness.pictures import picture
+from harness.proxy import Proxy
+from harness.rig import Fleet, eventually
+from pixmill.results.records import Record
+from pixmill.storage.keys import record_key
 
 JPEG = picture(0)
 

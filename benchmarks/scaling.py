@@ -3,7 +3,7 @@
 from argparse import Namespace
 
 from benchmarks.bench import new_fleet, put_all, ratios, scan_rate, simulated, spread
-from tests.support.pictures import picture
+from harness.pictures import picture
 
 WAIT_SECONDS = 0.25
 

@@ -17,25 +17,25 @@ import psutil
 import pyarrow as pa
 
 from benchmarks.bench import new_fleet, peak_of
-from benchmarks.finding import first_captions
-from pixmill.hits import Paging
+from benchmarks.search_quality import first_captions
+from harness.rig import Fleet
+from pixmill.app import Mill
+from pixmill.index.compaction import tidy
 from pixmill.index.filters import Filters
 from pixmill.index.rebuilding import catch_up
 from pixmill.index.rows import rows_of, vector_column
 from pixmill.index.store import Index
-from pixmill.index.tidying import tidy
-from pixmill.mill import Mill
-from pixmill.records import Record, Stored
-from pixmill.search import Finder, text_queries
+from pixmill.results.records import Record, Stored
+from pixmill.search.hits import Paging
+from pixmill.search.searcher import Finder, text_queries
 from pixmill.settings import read_settings
 from pixmill_models.checkpoints import SIGLIP2
 from pixmill_models.inputs import Context, Extractor, prepare
 from pixmill_models.labels import read_labels
 from pixmill_models.pixels import Vectors, unit
-from pixmill_models.queries import NO_BAR
 from pixmill_models.samples import bundled_photo
 from pixmill_models.sources import File, Labelled
-from tests.support.rig import Fleet
+from pixmill_models.text.queries import NO_BAR
 
 QUERIES = 100
 CHUNK = 25_000
@@ -175,7 +175,7 @@ def main() -> None:
             print(f"{size:,} vectors, indexed in {time.monotonic() - started:.0f} s:", flush=True)
             report(fleet, collection, queries)
         collection.grow(collection.size + 300, step=20)
-        print("After 15 small writes more, just before the next tidying:", flush=True)
+        print("After 15 small writes more, just before the next compaction:", flush=True)
         report(fleet, collection, queries)
 
 

@@ -6,10 +6,10 @@ from itertools import islice
 
 from benchmarks.bench import done, new_fleet, spread
 from benchmarks.photos import camera_jpegs
+from harness.rig import eventually
 from pixmill_models.backbone import load_backbone
 from pixmill_models.captioner import load_captioner
 from pixmill_models.tagger import WordTagger
-from tests.support.rig import eventually
 
 IMAGES = 8
 

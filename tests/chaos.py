@@ -19,15 +19,15 @@ import psutil
 from botocore.exceptions import BotoCoreError, ClientError
 from redis import RedisError
 
+from harness.audit import audit, audit_index
+from harness.pictures import picture
+from harness.proxy import SLOW_DOWN, Proxy
+from harness.rig import Fleet, Servers, eventually
+from harness.small_models import prepared_backbone, save_small_captioner
 from pixmill.errors import PixmillError
 from pixmill_models.backbone import load_backbone
 from pixmill_models.checkpoints import BACKBONES, pin
 from pixmill_models.decoding import decode
-from tests.support.audit import audit, audit_index
-from tests.support.pictures import picture
-from tests.support.proxy import SLOW_DOWN, Proxy
-from tests.support.rig import Fleet, Servers, eventually
-from tests.support.small_models import prepared_backbone, save_small_captioner
 
 RECOVERY = {"lease_seconds": 4, "listing_interval": 20}
 # Leases that never lapse, and no listing.

@@ -1,9 +1,9 @@
 import pytest
 from hypothesis import settings
 
-from tests.support.proxy import Proxy
-from tests.support.rig import Fleet, Servers
-from tests.support.small_models import prepared_backbone, save_small_captioner
+from harness.proxy import Proxy
+from harness.rig import Fleet, Servers
+from harness.small_models import prepared_backbone, save_small_captioner
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
 settings.load_profile("seeded")

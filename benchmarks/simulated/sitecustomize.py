@@ -10,7 +10,7 @@ from typing import Any
 if '"queue":"analyze"' in os.environ.get("PIXMILL_POOL", ""):
     import numpy as np
 
-    from pixmill_models.siglip import int8, vector_width
+    from pixmill_models.networks.siglip import int8, vector_width
 
     class Waiting:
         batch_size = 1
@@ -26,7 +26,7 @@ if '"queue":"analyze"' in os.environ.get("PIXMILL_POOL", ""):
     int8.Int8Siglip = Waiting
 
     if folder := os.environ.get("DECODE_SECONDS_IN"):
-        from pixmill.worker.job import Job
+        from pixmill.pipeline.job import Job
 
         real_decode = Job._decode
         file = os.open(f"{folder}/{os.getpid()}", os.O_CREAT | os.O_WRONLY | os.O_APPEND)

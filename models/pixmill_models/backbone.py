@@ -4,8 +4,8 @@ from collections.abc import Sequence
 from typing import Literal, Protocol
 
 from pixmill_models.checkpoints import BACKBONES, SIGLIP2, Checkpoint
-from pixmill_models.devices import DeviceChoice, choose_device
 from pixmill_models.pixels import Pixels, Square, Vectors
+from pixmill_models.runtime.devices import DeviceChoice, choose_device
 
 Precision = Literal["auto", "fp32"]
 
@@ -33,10 +33,10 @@ def load_backbone(
     checkpoint.require(BACKBONES)
     device = choose_device(device)
     if device == "cpu" and precision == "auto":
-        from pixmill_models.siglip.int8 import Int8Siglip
+        from pixmill_models.networks.siglip.int8 import Int8Siglip
 
         return Int8Siglip(checkpoint, threads=threads)
 
-    from pixmill_models.siglip.eager import EagerSiglip
+    from pixmill_models.networks.siglip.eager import EagerSiglip
 
     return EagerSiglip(checkpoint, device=device, half=precision == "auto", threads=threads)

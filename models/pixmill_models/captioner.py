@@ -1,10 +1,10 @@
 """The default captioner, which writes one sentence about a picture."""
 
-from pixmill_models import prompts
 from pixmill_models.backbone import Precision
 from pixmill_models.checkpoints import CAPTIONERS, SMOLVLM, Checkpoint
-from pixmill_models.devices import DeviceChoice, choose_device
 from pixmill_models.roles import Captioner
+from pixmill_models.runtime.devices import DeviceChoice, choose_device
+from pixmill_models.text import prompts
 
 
 def load_captioner(
@@ -17,7 +17,7 @@ def load_captioner(
 ) -> Captioner:
     """Half precision on a GPU. On a CPU it sees in int8, unless `fp32` is asked for."""
     checkpoint.require(CAPTIONERS)
-    from pixmill_models.smolvlm import SmolVlm
+    from pixmill_models.networks.smolvlm import SmolVlm
 
     chosen = choose_device(device)
     int8 = chosen == "cpu" and precision == "auto"

@@ -7,8 +7,8 @@ from functools import cache
 from pathlib import Path
 from typing import Any
 
-from pixmill_models.cache import cache_folder, replacing, turn_at
-from pixmill_models.errors import ModelError, first_line
+from pixmill_models.runtime.cache import cache_folder, replacing, turn_at
+from pixmill_models.runtime.errors import ModelError, first_line
 
 # Weights, configuration and tokenizer. No pickles, and none of a repository's other exports.
 FILES = ["*.json", "*.safetensors", "*.txt", "*.jinja", "spiece.model"]

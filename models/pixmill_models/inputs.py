@@ -14,14 +14,14 @@ import numpy as np
 from pixmill_models.backbone import Precision, load_backbone
 from pixmill_models.checkpoints import Checkpoint
 from pixmill_models.decoding import decode
-from pixmill_models.devices import Device
-from pixmill_models.errors import ModelError, some
 from pixmill_models.formats import MAX_PIXELS, BadImage
-from pixmill_models.memory import in_parts
 from pixmill_models.pixels import Pixels, Square, unit
 from pixmill_models.roles import Embedder, Input
+from pixmill_models.runtime.devices import Device
+from pixmill_models.runtime.errors import ModelError, some
+from pixmill_models.runtime.memory import in_parts
+from pixmill_models.runtime.vector_cache import VectorCache
 from pixmill_models.sources import Labelled
-from pixmill_models.vector_cache import VectorCache
 
 # Told the name of a step, how much of it is done, and how much there is.
 Progress = Callable[[str, int, int], None]

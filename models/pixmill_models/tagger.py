@@ -11,18 +11,17 @@ import hashlib
 import json
 from collections.abc import Sequence
 from dataclasses import dataclass
-from pathlib import Path
 
 import numpy as np
 
-from pixmill_models import prompts
 from pixmill_models.checkpoints import SIGLIP2, Checkpoint
-from pixmill_models.devices import Device
-from pixmill_models.errors import ModelError
+from pixmill_models.networks.siglip.text import Progress, text_vectors
 from pixmill_models.pixels import Vectors
 from pixmill_models.roles import Tag
-from pixmill_models.siglip.text import Progress, text_vectors
-from pixmill_models.words import RIVALS, builtin_words, read_words
+from pixmill_models.runtime.devices import Device
+from pixmill_models.runtime.errors import ModelError
+from pixmill_models.text import prompts
+from pixmill_models.text.words import RIVALS, builtin_words, reference_words
 
 # Part of the tagger's name. Raise it whenever the same words would give other tags or scores.
 RECIPE = 1
@@ -53,7 +52,7 @@ class WordVectors:
         device: Device,
         progress: Progress | None,
     ) -> "WordVectors":
-        reference = read_words(Path(__file__).with_name("reference.txt"))
+        reference = reference_words()
         texts = [prompt.format(word) for word in [*reference, *words]]
         vectors = text_vectors(backbone, texts, device=device, progress=progress)
         vectors -= vectors[: len(reference)].mean(axis=0)

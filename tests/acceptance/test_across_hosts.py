@@ -4,9 +4,9 @@ import json
 
 import pytest
 
-from tests.support.network import Network
-from tests.support.pictures import picture, sha256
-from tests.support.rig import PIXMILL, eventually, outside_variables, require_program
+from harness.network import Network
+from harness.pictures import picture, sha256
+from harness.rig import PIXMILL, eventually, outside_variables, require_program
 
 pytestmark = pytest.mark.full
 

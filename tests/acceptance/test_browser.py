@@ -11,14 +11,14 @@ import pytest
 from PIL import Image
 from playwright.sync_api import expect
 
-from pixmill.index.feeding import append
+from harness.browser import chromium
+from harness.collection import fill, indexed, start_web
+from harness.pictures import picture
 from pixmill.index.rebuilding import catch_up
-from pixmill.records import ImageFacts, Record, Source, Stored
+from pixmill.index.writer import append
+from pixmill.results.records import ImageFacts, Record, Source, Stored
 from pixmill_models.checkpoints import SIGLIP2
 from pixmill_models.samples import bundled_photo, sample_photos
-from tests.support.browser import chromium
-from tests.support.collection import fill, indexed, start_web
-from tests.support.pictures import picture
 
 pytestmark = pytest.mark.full
 

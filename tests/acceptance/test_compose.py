@@ -7,10 +7,10 @@ import sys
 
 import pytest
 
+from harness.network import Network
+from harness.pictures import picture
+from harness.rig import PIXMILL, ROOT, eventually, outside_variables, require_program
 from pixmill.local.programs import program
-from tests.support.network import Network
-from tests.support.pictures import picture
-from tests.support.rig import PIXMILL, ROOT, eventually, outside_variables, require_program
 
 pytestmark = pytest.mark.full
 

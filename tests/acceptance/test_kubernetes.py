@@ -8,9 +8,9 @@ import httpx
 import pytest
 import yaml
 
+from harness.rig import ROOT, Running, eventually, require_program
 from pixmill.local.home import Stack
 from pixmill.stages import Queue
-from tests.support.rig import ROOT, Running, eventually, require_program
 
 pytestmark = pytest.mark.full
 

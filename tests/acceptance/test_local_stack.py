@@ -14,11 +14,11 @@ import psutil
 import pytest
 from redis import Redis
 
+from harness.metrics import query_prometheus
+from harness.pictures import picture
+from harness.rig import PIXMILL, eventually, outside_variables, require_program, run_pixmill
 from pixmill.local.programs import PACKAGES
 from pixmill_models.samples import bundled_photo
-from tests.support.metrics import query_prometheus
-from tests.support.pictures import picture
-from tests.support.rig import PIXMILL, eventually, outside_variables, require_program, run_pixmill
 
 
 class Laptop:

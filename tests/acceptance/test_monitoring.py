@@ -8,10 +8,10 @@ from pathlib import Path
 
 import pytest
 
+from harness.metrics import query_prometheus, series_of
+from harness.pictures import picture
+from harness.rig import ROOT, eventually, require_program
 from pixmill.local.servers import answers
-from tests.support.metrics import query_prometheus, series_of
-from tests.support.pictures import picture
-from tests.support.rig import ROOT, eventually, require_program
 
 DASHBOARD = json.loads((ROOT / "deploy/monitoring/grafana/dashboards/pixmill.json").read_text())
 FIRING = 'ALERTS{alertstate="firing"}'

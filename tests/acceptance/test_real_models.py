@@ -10,9 +10,9 @@ from pixmill_models.backbone import load_backbone
 from pixmill_models.captioner import load_captioner
 from pixmill_models.checkpoints import SIGLIP2
 from pixmill_models.decoding import decode
-from pixmill_models.queries import TextQueries
 from pixmill_models.samples import bundled_photo, sample_photos
 from pixmill_models.tagger import WordTagger
+from pixmill_models.text.queries import TextQueries
 
 
 @pytest.fixture(scope="module")

@@ -6,11 +6,11 @@ from contextlib import ExitStack
 
 import pytest
 
+from harness.audit import audit
+from harness.pictures import picture
+from harness.rig import Fleet, Running, eventually, outside_variables, require_program
 from pixmill.local.servers import answers
 from pixmill_models.samples import bundled_photo
-from tests.support.audit import audit
-from tests.support.pictures import picture
-from tests.support.rig import Fleet, Running, eventually, outside_variables, require_program
 
 pytestmark = pytest.mark.full
 

@@ -6,14 +6,14 @@ import time
 
 from boto3.s3.transfer import TransferConfig
 
+from harness.audit import audit
+from harness.metrics import scrape, total
+from harness.pictures import picture, sha256
+from harness.proxy import s3_error
+from harness.rig import Running, eventually
+from harness.users import user_without
 from pixmill.local.home import Stack
 from pixmill.local.servers import EVENTS_ARN, answers
-from tests.support.audit import audit
-from tests.support.metrics import scrape, total
-from tests.support.pictures import picture, sha256
-from tests.support.proxy import s3_error
-from tests.support.rig import Running, eventually
-from tests.support.users import user_without
 
 
 def test_an_overwritten_image_is_redone_and_a_deleted_one_loses_its_record(fleet):

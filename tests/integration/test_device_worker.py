@@ -3,9 +3,9 @@
 import numpy as np
 import pytest
 
-from pixmill.vectors import decode_vector
-from tests.support.metrics import scrape, total
-from tests.support.pictures import picture, sha256
+from harness.metrics import scrape, total
+from harness.pictures import picture, sha256
+from pixmill.results.vectors import decode_vector
 
 JPEGS = {f"{seed}.jpg": picture(seed, size=(160, 120)) for seed in range(20)}
 # It passes for whole, and only a decoder finds that a table is wrong.

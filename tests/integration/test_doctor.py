@@ -5,11 +5,11 @@ import shutil
 
 import pytest
 
+from harness.collection import fill
+from harness.pictures import picture
+from harness.proxy import s3_error
+from harness.users import user_without
 from pixmill.doctor import events, examine
-from tests.support.collection import fill
-from tests.support.pictures import picture
-from tests.support.proxy import s3_error
-from tests.support.users import user_without
 
 
 def faults(fleet, check, *, upload=False, **settings):

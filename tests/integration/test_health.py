@@ -5,11 +5,11 @@ import signal
 
 import pytest
 
+from harness.collection import indexed, start_web
+from harness.metrics import ask, scrape, total
+from harness.pictures import picture
+from harness.rig import eventually
 from pixmill.doctor.fleet import check_workers
-from tests.support.collection import indexed, start_web
-from tests.support.metrics import ask, scrape, total
-from tests.support.pictures import picture
-from tests.support.rig import eventually
 
 
 def health(process):

@@ -6,25 +6,25 @@ from concurrent.futures import ThreadPoolExecutor
 import numpy as np
 import pytest
 
-from pixmill.demand import demand
+from harness.collection import EVERYTHING, fill, indexed, keys
+from harness.pictures import picture
+from harness.rig import eventually
+from harness.small_models import prepared_backbone, trained_on_colours
+from pixmill.dispatcher.demand import demand
 from pixmill.errors import Unavailable
-from pixmill.hits import Paging
-from pixmill.index import tidying
-from pixmill.index.feeding import Feeder, append
+from pixmill.index import compaction
 from pixmill.index.filters import Filters
+from pixmill.index.maintenance import Upkeep
 from pixmill.index.rebuilding import catch_up
 from pixmill.index.store import Index
-from pixmill.index.upkeep import Upkeep
-from pixmill.records import Embedding, Record, Source, Stored
-from pixmill.search import Finder
-from pixmill.thumbnails import Size, Thumbnails
-from pixmill.vectors import encode_vector
+from pixmill.index.writer import Feeder, append
+from pixmill.results.records import Embedding, Record, Source, Stored
+from pixmill.results.vectors import encode_vector
+from pixmill.search.hits import Paging
+from pixmill.search.searcher import Finder
+from pixmill.search.thumbnails import Size, Thumbnails
 from pixmill_models.pixels import unit
-from pixmill_models.queries import NO_BAR
-from tests.support.collection import EVERYTHING, fill, indexed, keys
-from tests.support.pictures import picture
-from tests.support.rig import eventually
-from tests.support.small_models import prepared_backbone, trained_on_colours
+from pixmill_models.text.queries import NO_BAR
 
 IMAGES = {f"{seed}.jpg": picture(seed) for seed in range(12)}
 
@@ -182,15 +182,15 @@ def stored(number, vector):
 
 
 def test_upkeep_keeps_files_segments_and_versions_few_and_loses_no_row(fleet, monkeypatch):
-    monkeypatch.setattr(tidying, "FEWEST_INDEXED", 512)
-    monkeypatch.setattr(tidying, "PARTITION_ROWS", 256)
+    monkeypatch.setattr(compaction, "FEWEST_INDEXED", 512)
+    monkeypatch.setattr(compaction, "PARTITION_ROWS", 256)
     mill, index = fleet.mill, Index(fleet.mill)
     vectors = unit(np.random.default_rng(0).normal(size=(1800, 64)))
     earlier, table = index.create(), catch_up(mill)
     for start in range(0, len(vectors), 100):
         for part in (range(start, start + 50), range(start + 50, start + 100)):
             append(table, [stored(number, vectors[number]) for number in part])
-        tidying.tidy(index, table)
+        compaction.tidy(index, table)
     (vector_index,) = [one for one in table.list_indices() if one.index_type == "IvfRq"]
     assert (vector_index.num_segments <= 3, vector_index.num_unindexed_rows) == (True, 0)
 

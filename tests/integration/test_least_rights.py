@@ -6,11 +6,11 @@ import subprocess
 import httpx
 import pytest
 
+from harness.collection import fill, indexed, start_web
+from harness.pictures import picture
+from harness.rig import ROOT, Running, eventually, require_program
+from harness.users import user_with
 from pixmill.local.home import Stack
-from tests.support.collection import fill, indexed, start_web
-from tests.support.pictures import picture
-from tests.support.rig import ROOT, Running, eventually, require_program
-from tests.support.users import user_with
 
 pytestmark = pytest.mark.full
 

@@ -10,11 +10,11 @@ from hypothesis import strategies as st
 from hypothesis.stateful import RuleBasedStateMachine, invariant, rule, run_state_machine_as_test
 from redis import Redis
 
-from pixmill.config import Config, Intake, default_models
-from pixmill.ledger import Ledger, OutdatedConfig, Verdict
-from pixmill.ledger.entries import Lane, Mode, Outcome, Sighting, State
-from pixmill.records import Failure
+from pixmill.results.config import Config, Intake, default_models
+from pixmill.results.records import Failure
 from pixmill.stages import Stage
+from pixmill.state.entries import Lane, Mode, Outcome, Sighting, State
+from pixmill.state.ledger import Ledger, OutdatedConfig, Verdict
 
 CONFIG = Config(
     revision=1,

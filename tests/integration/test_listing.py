@@ -1,9 +1,9 @@
 """What listings, scans and prefixes take in, and what they never delete."""
 
-from pixmill.keys import hashed_prefix
-from tests.support.pictures import picture
-from tests.support.proxy import SLOW_DOWN, s3_error
-from tests.support.rig import eventually
+from harness.pictures import picture
+from harness.proxy import SLOW_DOWN, s3_error
+from harness.rig import eventually
+from pixmill.storage.keys import hashed_prefix
 
 
 def test_connecting_a_full_bucket_starts_no_backfill_until_a_scan(servers, new_fleet):

@@ -5,8 +5,8 @@ import base64
 import numpy as np
 import pytest
 
+from harness.colours import TEAMS, caption_of, coloured, train_and_test
 from pixmill_models.checkpoints import SIGLIP2
-from tests.support.colours import TEAMS, caption_of, coloured, train_and_test
 
 NEW = range(2000, 2008)
 full = pytest.mark.full

@@ -5,7 +5,7 @@ import socket
 
 import pytest
 
-from pixmill_models.devices import choose_device
+from pixmill_models.runtime.devices import choose_device
 
 
 def assert_one_line(result, *words):

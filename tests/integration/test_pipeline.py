@@ -6,11 +6,11 @@ import numpy as np
 import pytest
 from PIL import Image
 
-from pixmill.vectors import decode_vector
-from tests.support.audit import audit
-from tests.support.metrics import scrape, total
-from tests.support.pictures import picture, sha256
-from tests.support.rig import eventually
+from harness.audit import audit
+from harness.metrics import scrape, total
+from harness.pictures import picture, sha256
+from harness.rig import eventually
+from pixmill.results.vectors import decode_vector
 
 
 def test_an_upload_by_any_client_becomes_a_whole_record(fleet, small_captioner):

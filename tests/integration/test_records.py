@@ -5,7 +5,7 @@ import json
 import pytest
 
 from pixmill.errors import Unavailable
-from pixmill.records import Caption, Failure, Source, Stored, Superseded, Tags
+from pixmill.results.records import Caption, Failure, Source, Stored, Superseded, Tags
 
 TAGS = Tags(model="words", items=[])
 CAPTION = Caption(model="captioner", text="A cat.")

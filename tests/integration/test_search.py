@@ -11,15 +11,15 @@ import pandas as pd
 import pytest
 from PIL import Image
 
-from pixmill.duplicates import find_duplicates
+from harness.collection import EVERYTHING, dated, fill, keys
+from harness.pictures import picture
 from pixmill.errors import BadRequest
-from pixmill.hits import Paging
 from pixmill.index.filters import Filters
-from pixmill.search import Finder
-from pixmill.vectors import decode_vector
-from pixmill_models.queries import Bar
-from tests.support.collection import EVERYTHING, dated, fill, keys
-from tests.support.pictures import picture
+from pixmill.results.vectors import decode_vector
+from pixmill.search.duplicates import find_duplicates
+from pixmill.search.hits import Paging
+from pixmill.search.searcher import Finder
+from pixmill_models.text.queries import Bar
 
 FORMULAS = ["=1+1.jpg", "@SUM(1).jpg", " -2.jpg", "a;=cmd|x.jpg", 'b;"+1.jpg', "\t=tab.jpg"]
 IMAGES = {

@@ -6,11 +6,11 @@ import time
 
 import pytest
 
-from tests.support.audit import audit
-from tests.support.metrics import scrape, total
-from tests.support.pictures import picture
-from tests.support.proxy import SLOW_DOWN
-from tests.support.rig import eventually
+from harness.audit import audit
+from harness.metrics import scrape, total
+from harness.pictures import picture
+from harness.proxy import SLOW_DOWN
+from harness.rig import eventually
 
 pytestmark = pytest.mark.full
 

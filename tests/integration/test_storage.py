@@ -5,8 +5,8 @@ from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
 from pixmill.errors import Unavailable
-from pixmill.keys import is_plain
-from pixmill.storage import Conflict, Missing, express
+from pixmill.storage import Conflict, Missing, obstore_client
+from pixmill.storage.keys import is_plain
 
 KEYS = st.text([*"aZ0 %+#?&=*~^[]{}<>|\"'`\\.:;@é猫😀/", "\u00a0"], min_size=1, max_size=10)
 
@@ -15,7 +15,7 @@ KEYS = st.text([*"aZ0 %+#?&=*~^[]{}<>|\"'`\\.:;@é猫😀/", "\u00a0"], min_size
 @given(key=st.one_of(KEYS, st.sampled_from(["%2F", "%25", "%2e%2e/a", "a%20b"])).filter(is_plain))
 def test_each_reads_what_the_other_wrote_under_any_plain_key(module_fleet, key):
     fleet = module_fleet
-    quick = express.Express(fleet.images, fleet.mill.images.access)
+    quick = obstore_client.Express(fleet.images, fleet.mill.images.access)
     etag = fleet.put(key, b"by boto3")
     version, body = quick.read(key)
     assert (version.etag, version.size, body, quick.version(key)) == (etag, 8, b"by boto3", version)
@@ -41,7 +41,7 @@ def test_a_large_object_and_its_digest_come_through_either(module_fleet, monkeyp
     bucket = module_fleet.mill.results
     bucket.write("large", bytes(2000), replacing=None, sha256="digest")
     quickly = bucket.read("large")
-    monkeypatch.setattr(express, "MOST_BYTES", 1000)
+    monkeypatch.setattr(obstore_client, "MOST_BYTES", 1000)
     assert bucket.read("large") == quickly == (bucket.version("large"), bytes(2000))
     assert quickly[0].sha256 == "digest"
 

@@ -8,13 +8,13 @@ from pathlib import Path
 
 import pytest
 
-from pixmill.catalog import use
+from harness.colours import coloured
+from harness.pictures import picture
+from harness.proxy import s3_error
+from harness.small_models import prepared_backbone, trained_on_colours
 from pixmill.errors import PixmillError
-from pixmill_models.errors import ModelError
-from tests.support.colours import coloured
-from tests.support.pictures import picture
-from tests.support.proxy import s3_error
-from tests.support.small_models import prepared_backbone, trained_on_colours
+from pixmill.training.catalog import use
+from pixmill_models.runtime.errors import ModelError
 
 DOCS = Path(__file__).parents[2] / "docs"
 

@@ -5,14 +5,14 @@ from dataclasses import replace
 
 import pytest
 
-from pixmill.examples import captioned_records, find_examples
-from pixmill.records import Caption
+from harness.colours import caption_of, coloured, labelled, train_and_test, write_csv
+from harness.rig import outside_variables, run_pixmill
+from pixmill.results.records import Caption
+from pixmill.training.examples import captioned_records, find_examples
 from pixmill_models.checkpoints import BACKBONES, pin
-from pixmill_models.errors import ModelError
 from pixmill_models.inputs import Context, Extractor, prepare
 from pixmill_models.labels import read_labels
-from tests.support.colours import caption_of, coloured, labelled, train_and_test, write_csv
-from tests.support.rig import outside_variables, run_pixmill
+from pixmill_models.runtime.errors import ModelError
 
 
 def test_stored_vectors_serve_for_keys_and_for_files_that_were_uploaded(

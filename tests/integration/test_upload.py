@@ -4,8 +4,8 @@ import os
 
 import pytest
 
-from pixmill.files import find_images
-from tests.support.pictures import picture, sha256
+from harness.pictures import picture, sha256
+from pixmill.ingest.files import find_images
 
 
 @pytest.fixture

@@ -7,9 +7,9 @@ import pillow_heif
 import pytest
 from PIL import Image
 
-from tests.support.collection import dated, fill, start_web
-from tests.support.pictures import picture
-from tests.support.rig import eventually
+from harness.collection import dated, fill, start_web
+from harness.pictures import picture
+from harness.rig import eventually
 
 TOKEN = "a-token-of-enough-letters"
 LIMIT = 50_000

@@ -7,11 +7,11 @@ from collections import Counter
 import psutil
 import pytest
 
-from pixmill.keys import record_key
-from pixmill.roster import ready
-from tests.support.audit import audit
-from tests.support.pictures import picture, sha256
-from tests.support.rig import eventually
+from harness.audit import audit
+from harness.pictures import picture, sha256
+from harness.rig import eventually
+from pixmill.state.worker_registry import ready
+from pixmill.storage.keys import record_key
 
 pytestmark = pytest.mark.full
 

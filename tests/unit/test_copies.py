@@ -4,9 +4,9 @@ import numpy as np
 import pytest
 from PIL import Image, ImageDraw
 
-from pixmill_models import copies
 from pixmill_models.decoding import decode
-from pixmill_models.fingerprints import fingerprint
+from pixmill_models.duplicates import copies
+from pixmill_models.duplicates.fingerprints import fingerprint
 from pixmill_models.samples import bundled_photo, sample_photos
 
 

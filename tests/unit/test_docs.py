@@ -5,10 +5,10 @@ import re
 import pytest
 import typer.main
 
+from harness.rig import ROOT
 from pixmill.cli import app
-from pixmill.records import ERROR_CODES
+from pixmill.results.records import ERROR_CODES
 from pixmill.settings import OTHER_NAMES, Settings
-from tests.support.rig import ROOT
 
 PAGES = [ROOT / "README.md", ROOT / "CHANGELOG.md", *sorted(ROOT.glob("docs/*.md"))]
 
@@ -43,7 +43,7 @@ def test_every_command():
 
 
 def test_every_metric():
-    declared = found(r'"(pixmill_[a-z_]+)"', "workers/pixmill/metrics/*.py")
+    declared = found(r'"(pixmill_[a-z_]+)"', "workers/pixmill/*/*metrics.py")
     listed = found(r"`(pixmill_\w+)`", "docs/metrics.md")
     assert "pixmill_images" in declared
     assert {name.removesuffix("_total") for name in listed} == declared

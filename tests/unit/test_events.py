@@ -6,8 +6,8 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from pixmill.events import Event, MalformedEvent, parse_events
-from pixmill.ledger.entries import Sighting
+from pixmill.dispatcher.events import Event, MalformedEvent, parse_events
+from pixmill.state.entries import Sighting
 
 TIME, SECONDS = "2026-01-01T00:00:01.500Z", 1767225601.5
 

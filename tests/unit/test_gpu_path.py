@@ -10,23 +10,23 @@ import pytest
 import torch
 from PIL import Image, ImageCms
 
+from harness.small_models import save_random_tower
 from pixmill.settings import Settings
 from pixmill.stages import Queue
 from pixmill.worker.layout import Machine, lay_out
 from pixmill_models.checkpoints import BACKBONES, pin
-from pixmill_models.copies import are_copies
 from pixmill_models.decoding import decode
 from pixmill_models.decoding.plain import plain_jpeg
-from pixmill_models.devices import Gpu
-from pixmill_models.fingerprints import fingerprint
+from pixmill_models.duplicates.copies import are_copies
+from pixmill_models.duplicates.fingerprints import fingerprint
 from pixmill_models.formats import MAX_PIXELS
-from pixmill_models.gpu.decoder import DeviceDecoder
-from pixmill_models.gpu.overlap import one_ahead
-from pixmill_models.gpu.shapes import FixedShapes, sizes_within
+from pixmill_models.networks.gpu.decoder import DeviceDecoder
+from pixmill_models.networks.gpu.overlap import one_ahead
+from pixmill_models.networks.gpu.shapes import FixedShapes, sizes_within
+from pixmill_models.networks.siglip.eager import EagerSiglip
 from pixmill_models.pixels import Square
+from pixmill_models.runtime.devices import Gpu
 from pixmill_models.samples import bundled_photo
-from pixmill_models.siglip.eager import EagerSiglip
-from tests.support.small_models import save_random_tower
 
 # The decoder hides this notice itself, and pytest brings it back.
 pytestmark = pytest.mark.filterwarnings("ignore:The image decoding and encoding")
@@ -67,7 +67,7 @@ PLAIN = [
 
 @on_each_device
 def test_orientation_colour_facts_and_fingerprint_are_those_of_the_cpu_path(device, monkeypatch):
-    monkeypatch.setattr("pixmill_models.gpu.decoder.PIXELS_AT_ONCE", 800_000)
+    monkeypatch.setattr("pixmill_models.networks.gpu.decoder.PIXELS_AT_ONCE", 800_000)
     jpegs = [plain(data) for data in PLAIN]
     for data, jpeg, decoded in zip(
         PLAIN, jpegs, DeviceDecoder(SQUARE, device).decode(jpegs), strict=True

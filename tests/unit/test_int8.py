@@ -3,14 +3,14 @@
 import numpy as np
 import pytest
 
+from harness.pictures import picture
+from harness.small_models import save_small_backbone
 from pixmill_models.backbone import load_backbone
 from pixmill_models.checkpoints import BACKBONES, pin
 from pixmill_models.decoding import decode
-from pixmill_models.errors import ModelError
-from pixmill_models.memory import in_parts
-from pixmill_models.siglip.eager import EagerSiglip
-from tests.support.pictures import picture
-from tests.support.small_models import save_small_backbone
+from pixmill_models.networks.siglip.eager import EagerSiglip
+from pixmill_models.runtime.errors import ModelError
+from pixmill_models.runtime.memory import in_parts
 
 
 @pytest.fixture(autouse=True)

@@ -1,8 +1,8 @@
 from hypothesis import example, given
 from hypothesis import strategies as st
 
-from pixmill.config import Intake
-from pixmill.keys import hashed_prefix, image_key, mirrored_prefix, record_key
+from pixmill.results.config import Intake
+from pixmill.storage.keys import hashed_prefix, image_key, mirrored_prefix, record_key
 
 pieces = (
     st.sampled_from(["/", "//", ".", "..", ".json", " ", "\\", "é" * 130, "x" * 250]) | st.text()

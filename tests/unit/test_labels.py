@@ -2,9 +2,9 @@
 
 import pytest
 
-from pixmill_models.errors import ModelError
 from pixmill_models.labels import Example, read_labels
 from pixmill_models.labels.text import MAX_FILE_BYTES
+from pixmill_models.runtime.errors import ModelError
 
 CLEAN = [
     Example(image="a.jpg", labels=("red car", "sky")),

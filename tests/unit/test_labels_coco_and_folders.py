@@ -4,8 +4,8 @@ import json
 
 import pytest
 
-from pixmill_models.errors import ModelError
 from pixmill_models.labels import Example, read_labels
+from pixmill_models.runtime.errors import ModelError
 
 IMAGES = [{"id": 7, "file_name": "B.jpg"}, {"id": 3, "file_name": "a.jpg"}]
 INSTANCES = {

@@ -10,12 +10,14 @@ def imported_by(*modules):
 
 
 def test_only_processes_that_run_a_torch_model_import_torch():
-    service = ["pixmill.cli.startup", "pixmill.dispatcher", "pixmill.worker.tasks"]
-    assert "torch" not in imported_by(*service, "pixmill_models.siglip.int8")
+    service = ["pixmill.cli.startup", "pixmill.dispatcher.main", "pixmill.worker.tasks"]
+    assert "torch" not in imported_by(*service, "pixmill_models.networks.siglip.int8")
 
 
 def test_status_imports_nothing_that_is_slow_to_import():
-    modules = imported_by("pixmill.cli", "pixmill.status", "pixmill.intake", "pixmill.local.home")
+    modules = imported_by(
+        "pixmill.cli", "pixmill.status", "pixmill.ingest.intake", "pixmill.local.home"
+    )
     assert not modules & {"numpy", "PIL", "botocore.session", "celery", "lancedb"}
 
 

@@ -7,7 +7,7 @@ import threading
 
 import pytest
 
-from pixmill.logs import start_logging
+from pixmill.runtime.logs import start_logging
 
 log = logging.getLogger("pixmill.test")
 

@@ -6,9 +6,9 @@ from pycocoevalcap.bleu.bleu import Bleu
 from pycocoevalcap.cider.cider import Cider
 from sklearn import metrics
 
-from pixmill_models.measures.captions import score_captions
-from pixmill_models.measures.retrieval import rank, score_rankings
-from pixmill_models.measures.tags import score_marks, score_tags
+from pixmill_models.evaluation.measures.captions import score_captions
+from pixmill_models.evaluation.measures.retrieval import rank, score_rankings
+from pixmill_models.evaluation.measures.tags import score_marks, score_tags
 
 
 def test_f1_is_the_harmonic_mean_of_the_mean_precision_and_the_mean_recall():

@@ -4,7 +4,7 @@ import pytest
 
 from pixmill.worker import layout
 from pixmill.worker.health import PoolHealth
-from pixmill.worker.pulse import Pulse
+from pixmill.worker.heartbeat import Pulse
 
 
 def pulse(time, *, since=0, loading=False, busy=False):

@@ -1,10 +1,10 @@
 import numpy as np
 import pytest
 
+from harness.small_models import save_small_backbone
 from pixmill_models.checkpoints import BACKBONES, pin
-from pixmill_models.siglip.query import QueryEncoder
-from pixmill_models.siglip.text import text_vectors
-from tests.support.small_models import save_small_backbone
+from pixmill_models.networks.siglip.query import QueryEncoder
+from pixmill_models.networks.siglip.text import text_vectors
 
 TEXTS = ["a cat", "Two DOGS on a beach", "x" * 500, "é 猫"]
 

@@ -1,6 +1,6 @@
 import pytest
 
-from pixmill_models.sentences import has_sentence, one_sentence, sentence_of, words_of
+from pixmill_models.text.sentences import has_sentence, one_sentence, sentence_of, words_of
 
 
 @pytest.mark.parametrize(

@@ -9,19 +9,19 @@ import torch
 from hypothesis import given
 from hypothesis import strategies as st
 
-from pixmill_models.cards import Card, Trained
+from harness.colours import labelled
+from harness.small_models import trained_on_colours
 from pixmill_models.checkpoints import BACKBONES, SIGLIP2, pin
-from pixmill_models.errors import ModelError
 from pixmill_models.evaluation.tags import evaluate_tags
 from pixmill_models.inputs import Context, Extractor, distinct, prepare
 from pixmill_models.methods import METHODS, gan_w, vgg_na
 from pixmill_models.pixels import Square
+from pixmill_models.runtime.errors import ModelError
+from pixmill_models.training.cards import Card, Trained
 from pixmill_models.training.loop import Lesson, learn
 from pixmill_models.training.new_words import add_words
 from pixmill_models.training.run import Run
 from pixmill_models.training.thresholds import own_thresholds
-from tests.support.colours import labelled
-from tests.support.small_models import trained_on_colours
 
 
 def run_of(truth, folder=None, seed=0):

@@ -1,7 +1,7 @@
 import pytest
 
-from pixmill_models.errors import ModelError
-from pixmill_models.words import MAX_WORDS, RIVALS, builtin_words, read_words
+from pixmill_models.runtime.errors import ModelError
+from pixmill_models.text.words import MAX_WORDS, RIVALS, builtin_words, read_words
 
 CLEAN = ["red fox", "café", "owl"]
 

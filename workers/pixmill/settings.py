@@ -18,8 +18,8 @@ from pydantic import (
 from pydantic_settings import BaseSettings, NoDecode, SettingsConfigDict
 
 from pixmill.errors import PixmillError
-from pixmill_models.devices import DeviceChoice
 from pixmill_models.formats import MAX_PIXELS
+from pixmill_models.runtime.devices import DeviceChoice
 
 PREFIX = "PIXMILL_"
 # Variables of ours that are read elsewhere, or only printed.

@@ -6,11 +6,11 @@ from collections.abc import Iterator
 
 from pydantic import BaseModel
 
-from pixmill.config import Config
-from pixmill.ledger.entries import State
-from pixmill.mill import Mill
-from pixmill.roster import Slot, ready
+from pixmill.app import Mill
+from pixmill.results.config import Config
 from pixmill.stages import Queue, Stage
+from pixmill.state.entries import State
+from pixmill.state.worker_registry import Slot, ready
 
 INDEX_PATIENCE_SECONDS = 60
 

@@ -7,10 +7,10 @@ from itertools import islice
 import numpy as np
 
 from pixmill_models.evaluation.findings import MOST_MISTAKES, Findings, Mistake
+from pixmill_models.evaluation.measures.captions import cider, score_captions
 from pixmill_models.inputs import Prepared
-from pixmill_models.measures.captions import cider, score_captions
-from pixmill_models.memory import in_parts
 from pixmill_models.roles import Captioner
+from pixmill_models.runtime.memory import in_parts
 
 
 def evaluate_captions(captioner: Captioner, prepared: Iterable[Prepared]) -> Findings:

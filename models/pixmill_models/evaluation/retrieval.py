@@ -5,11 +5,11 @@ from statistics import fmean
 
 import numpy as np
 
-from pixmill_models.errors import ModelError
 from pixmill_models.evaluation.findings import MOST_MISTAKES, Findings, Mistake
+from pixmill_models.evaluation.measures.retrieval import rank, score_rankings
+from pixmill_models.evaluation.measures.tags import marks
 from pixmill_models.inputs import Context, Prepared
-from pixmill_models.measures.retrieval import rank, score_rankings
-from pixmill_models.measures.tags import marks
+from pixmill_models.runtime.errors import ModelError
 
 
 def evaluate_retrieval(

@@ -5,11 +5,11 @@ from dataclasses import asdict
 
 import numpy as np
 
-from pixmill_models.errors import ModelError
 from pixmill_models.evaluation.findings import MOST_MISTAKES, Findings, Mistake
+from pixmill_models.evaluation.measures.tags import by_label, marks, score_tags
 from pixmill_models.inputs import Prepared
-from pixmill_models.measures.tags import by_label, marks, score_tags
 from pixmill_models.roles import Tagger
+from pixmill_models.runtime.errors import ModelError
 
 
 def evaluate_tags(tagger: Tagger, prepared: Iterable[Prepared]) -> Findings:

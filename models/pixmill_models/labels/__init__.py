@@ -3,13 +3,13 @@
 from collections.abc import Sequence
 from pathlib import Path
 
-from pixmill_models.errors import ModelError
 from pixmill_models.labels.coco import read_coco
 from pixmill_models.labels.examples import Example, Kind, LabelFile
 from pixmill_models.labels.folders import read_folders
 from pixmill_models.labels.rows import read_rows
 from pixmill_models.labels.table import read_table
 from pixmill_models.labels.text import is_json, read_text
+from pixmill_models.runtime.errors import ModelError
 
 __all__ = ["Example", "Kind", "LabelFile", "read_labels"]
 

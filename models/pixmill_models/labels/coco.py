@@ -5,8 +5,8 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
-from pixmill_models.errors import ModelError
 from pixmill_models.labels.examples import Kind, LabelFile, gather, quoted, trimmed
+from pixmill_models.runtime.errors import ModelError
 
 Entry = dict[str, Any]
 

@@ -6,12 +6,12 @@ from dataclasses import dataclass
 from functools import cached_property
 from statistics import median
 
-from pixmill_models.errors import ModelError
 from pixmill_models.formats import named_like_image
 from pixmill_models.labels import headings
 from pixmill_models.labels.examples import Kind, as_label, listed, quoted
 from pixmill_models.labels.flags import flag, mostly_flags, some_flags
 from pixmill_models.labels.table import Table
+from pixmill_models.runtime.errors import ModelError
 
 # Under a heading that tells nothing, cells of this many words are captions.
 SENTENCE_WORDS = 4

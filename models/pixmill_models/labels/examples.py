@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Literal
 
-from pixmill_models.errors import some
+from pixmill_models.runtime.errors import some
 
 Kind = Literal["labels", "captions"]
 

@@ -5,8 +5,8 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from pixmill_models import formats
-from pixmill_models.errors import ModelError
 from pixmill_models.labels.examples import Kind, LabelFile, gather, listed
+from pixmill_models.runtime.errors import ModelError
 
 # What archivers, NAS boxes and Windows leave among photos, besides names that start with a dot.
 HIDDEN = frozenset({"__MACOSX", "@eaDir", "#recycle", "$RECYCLE.BIN", "__pycache__"})

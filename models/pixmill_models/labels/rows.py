@@ -4,13 +4,13 @@ import re
 from collections import Counter
 from collections.abc import Iterator, Sequence
 
-from pixmill_models.errors import ModelError
 from pixmill_models.formats import named_like_image
 from pixmill_models.labels.cells import as_strings, split_labels
 from pixmill_models.labels.columns import Choice, Column, choose
 from pixmill_models.labels.examples import Kind, LabelFile, as_label, gather, listed, quoted
 from pixmill_models.labels.flags import TICKS, flag
 from pixmill_models.labels.table import Row, Table
+from pixmill_models.runtime.errors import ModelError
 
 # How R, pandas, SQL and people write an empty cell.
 PLACEHOLDERS = frozenset({"NA", "N/A", "n/a", "#N/A", "<NA>", "NaN", "nan", "NULL", "null", "-"})

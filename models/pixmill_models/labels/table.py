@@ -8,10 +8,10 @@ from itertools import islice
 from pathlib import Path
 from typing import NamedTuple
 
-from pixmill_models.errors import ModelError
 from pixmill_models.formats import named_like_image
 from pixmill_models.labels import headings
 from pixmill_models.labels.examples import trimmed
+from pixmill_models.runtime.errors import ModelError
 
 SEPARATORS = ",;\t|"
 DECLARED_SEPARATOR = re.compile(r'"?sep=([^\n])"?[,;\t|]*(?=\n)', re.IGNORECASE)

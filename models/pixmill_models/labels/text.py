@@ -3,8 +3,8 @@
 import re
 from pathlib import Path
 
-from pixmill_models.errors import ModelError
 from pixmill_models.formats import named_like_image
+from pixmill_models.runtime.errors import ModelError
 
 # Twice COCO's largest annotation file. A file is held in memory whole.
 MAX_FILE_BYTES = 10**9

@@ -10,15 +10,15 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
-from pixmill_models.errors import ModelError
-from pixmill_models.names import Role
+from pixmill_models.runtime.errors import ModelError
+from pixmill_models.runtime.names import Role
 
 if TYPE_CHECKING:
-    from pixmill_models.cards import Trained
     from pixmill_models.checkpoints import Checkpoint
-    from pixmill_models.devices import Device
     from pixmill_models.inputs import Extractor
     from pixmill_models.pixels import Square
+    from pixmill_models.runtime.devices import Device
+    from pixmill_models.training.cards import Trained
     from pixmill_models.training.run import Learned, Options, Run
 
 

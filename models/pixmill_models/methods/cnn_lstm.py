@@ -19,14 +19,14 @@ from torch import Tensor, nn
 from torch.nn import functional as F
 from torch.nn.utils.rnn import pad_sequence
 
-from pixmill_models.cards import Card, Weights
-from pixmill_models.devices import Device
-from pixmill_models.errors import ModelError
-from pixmill_models.measures.captions import score_captions
+from pixmill_models.evaluation.measures.captions import score_captions
+from pixmill_models.networks.tensors import Standard, restored, weights_of
 from pixmill_models.pixels import Vectors
-from pixmill_models.sentences import sentence_of, words_of
-from pixmill_models.tensors import Standard, restored, weights_of
+from pixmill_models.runtime.devices import Device
+from pixmill_models.runtime.errors import ModelError
+from pixmill_models.text.sentences import sentence_of, words_of
 from pixmill_models.training import run as base
+from pixmill_models.training.cards import Card, Weights
 from pixmill_models.training.loop import Lesson, descend, learn
 from pixmill_models.training.run import Indices, Learned, Run, in_batches
 

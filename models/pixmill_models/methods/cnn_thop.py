@@ -18,13 +18,13 @@ from pydantic import PositiveInt
 from torch import Tensor, nn
 from torch.nn import functional as F
 
-from pixmill_models.cards import Card, Weights
 from pixmill_models.checkpoints import Checkpoint
-from pixmill_models.devices import Device
+from pixmill_models.networks.tensors import channels_last, restored, to_input, weights_of
 from pixmill_models.pixels import Pixels, Square
 from pixmill_models.roles import Tag
-from pixmill_models.tensors import channels_last, restored, to_input, weights_of
+from pixmill_models.runtime.devices import Device
 from pixmill_models.training import run as base
+from pixmill_models.training.cards import Card, Weights
 from pixmill_models.training.loop import Lesson, descend, learn
 from pixmill_models.training.run import Indices, Learned, Run, in_batches
 from pixmill_models.training.thresholds import most_tags, own_thresholds, score_margins, tags_from

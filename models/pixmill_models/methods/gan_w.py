@@ -24,16 +24,16 @@ from pydantic import PositiveInt
 from torch import Tensor, nn
 from torch.nn import functional as F
 
-from pixmill_models.cards import Card, Weights
 from pixmill_models.checkpoints import INCEPTION, Checkpoint
-from pixmill_models.devices import Device
 from pixmill_models.inputs import Extractor
 from pixmill_models.methods.word_table import WIDTH, WordTable
+from pixmill_models.networks.tensors import Standard, restored, weights_of
 from pixmill_models.pixels import Vectors
 from pixmill_models.roles import Embedder, Input, Tag
+from pixmill_models.runtime.devices import Device
 from pixmill_models.tagger import MAX_TAGS
-from pixmill_models.tensors import Standard, restored, weights_of
 from pixmill_models.training import run as base
+from pixmill_models.training.cards import Card, Weights
 from pixmill_models.training.loop import Lesson, descend, learn
 from pixmill_models.training.run import Indices, Learned, Run, in_batches
 from pixmill_models.training.thresholds import (

@@ -8,11 +8,11 @@ wider head, in numpy: only training imports torch.
 import numpy as np
 from pydantic import PositiveInt
 
-from pixmill_models.cards import Card, Weights
-from pixmill_models.devices import Device
 from pixmill_models.pixels import Vectors
 from pixmill_models.roles import Tag
+from pixmill_models.runtime.devices import Device
 from pixmill_models.training import run as base
+from pixmill_models.training.cards import Card, Weights
 from pixmill_models.training.run import Learned, Run
 from pixmill_models.training.thresholds import (
     Scores,

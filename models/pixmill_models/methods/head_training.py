@@ -5,9 +5,9 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
-from pixmill_models.cards import Weights
 from pixmill_models.methods.word_thresholds import word_vectors
-from pixmill_models.tensors import Standard, weights_of
+from pixmill_models.networks.tensors import Standard, weights_of
+from pixmill_models.training.cards import Weights
 from pixmill_models.training.loop import Lesson, descend, learn
 from pixmill_models.training.run import Indices, Run, in_batches
 

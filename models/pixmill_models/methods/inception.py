@@ -8,9 +8,9 @@ import torch
 from PIL import Image
 
 from pixmill_models.checkpoints import INCEPTION
-from pixmill_models.devices import Device
+from pixmill_models.networks.tensors import channels_last, restored, to_input
 from pixmill_models.pixels import Pixels, Square, Vectors
-from pixmill_models.tensors import channels_last, restored, to_input
+from pixmill_models.runtime.devices import Device
 
 
 class Inception:

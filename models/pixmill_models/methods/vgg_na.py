@@ -22,14 +22,14 @@ from safetensors import safe_open
 from torch import Tensor, nn
 from torch.nn import functional as F
 
-from pixmill_models.cards import Card, Weights
 from pixmill_models.checkpoints import VGG16, Checkpoint
-from pixmill_models.devices import Device
-from pixmill_models.errors import ModelError
-from pixmill_models.measures.retrieval import rank, score_rankings
+from pixmill_models.evaluation.measures.retrieval import rank, score_rankings
+from pixmill_models.networks.tensors import channels_last, restored, to_input, weights_of
 from pixmill_models.pixels import Pixels, Square, Vectors
-from pixmill_models.tensors import channels_last, restored, to_input, weights_of
+from pixmill_models.runtime.devices import Device
+from pixmill_models.runtime.errors import ModelError
 from pixmill_models.training import run as base
+from pixmill_models.training.cards import Card, Weights
 from pixmill_models.training.loop import Lesson, descend, learn
 from pixmill_models.training.run import Indices, Learned, Run, in_batches, on_disk
 

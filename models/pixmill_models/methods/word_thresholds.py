@@ -10,14 +10,14 @@ from functools import partial
 
 import numpy as np
 
-from pixmill_models import prompts
-from pixmill_models.cards import Card, Weights
-from pixmill_models.devices import Device
-from pixmill_models.measures.tags import Marks
+from pixmill_models.evaluation.measures.tags import Marks
 from pixmill_models.pixels import Vectors
 from pixmill_models.roles import Tag
+from pixmill_models.runtime.devices import Device
 from pixmill_models.tagger import WordVectors, as_words
+from pixmill_models.text import prompts
 from pixmill_models.training import run as base
+from pixmill_models.training.cards import Card, Weights
 from pixmill_models.training.run import Learned, Run
 from pixmill_models.training.thresholds import (
     Scores,

@@ -16,9 +16,9 @@ from safetensors.torch import save_file
 from torch import Tensor, nn
 from torch.optim import Optimizer
 
-from pixmill_models.cache import replacing
-from pixmill_models.errors import ModelError
-from pixmill_models.tensors import Network
+from pixmill_models.networks.tensors import Network
+from pixmill_models.runtime.cache import replacing
+from pixmill_models.runtime.errors import ModelError
 from pixmill_models.training.run import Indices, Run
 
 # An epoch passes over a small set several times, to make at least this many steps.

@@ -5,13 +5,13 @@ from collections.abc import Sequence
 import numpy as np
 import torch
 
-from pixmill_models.cards import Trained, now
 from pixmill_models.checkpoints import Checkpoint
-from pixmill_models.errors import ModelError
+from pixmill_models.evaluation.measures.tags import marks
 from pixmill_models.inputs import Context, Extractor
-from pixmill_models.measures.tags import marks
 from pixmill_models.methods import gan_w
+from pixmill_models.runtime.errors import ModelError
 from pixmill_models.sources import Labelled
+from pixmill_models.training.cards import Trained, now
 from pixmill_models.training.run import in_batches
 from pixmill_models.training.trainer import TRAINED_ON, gather, short_digests
 

@@ -9,11 +9,11 @@ import numpy as np
 from numpy.typing import NDArray
 from pydantic import BaseModel, ConfigDict, Field
 
-from pixmill_models.cache import cache_folder
-from pixmill_models.cards import Weights
 from pixmill_models.checkpoints import Checkpoint
+from pixmill_models.evaluation.measures.tags import Marks
 from pixmill_models.inputs import Context
-from pixmill_models.measures.tags import Marks
+from pixmill_models.runtime.cache import cache_folder
+from pixmill_models.training.cards import Weights
 
 Indices = NDArray[np.intp]
 MOST_HELD_OUT = 1000

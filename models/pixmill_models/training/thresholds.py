@@ -11,7 +11,7 @@ from dataclasses import asdict
 import numpy as np
 from numpy.typing import NDArray
 
-from pixmill_models.measures.tags import Marks, score_marks
+from pixmill_models.evaluation.measures.tags import Marks, score_marks
 from pixmill_models.roles import Tag
 from pixmill_models.tagger import MAX_TAGS
 

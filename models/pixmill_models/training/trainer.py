@@ -14,16 +14,16 @@ import numpy as np
 from filelock import Timeout
 from numpy.typing import NDArray
 
-from pixmill_models.cache import cache_folder, turn_at
-from pixmill_models.cards import FORMAT, Card, Data, Trained, now
 from pixmill_models.checkpoints import Checkpoint
-from pixmill_models.errors import ModelError, some
+from pixmill_models.evaluation.measures.tags import marks
 from pixmill_models.inputs import Context, Extractor, prepare
-from pixmill_models.measures.tags import marks
 from pixmill_models.methods import Method
-from pixmill_models.names import Role
 from pixmill_models.pixels import Square
+from pixmill_models.runtime.cache import cache_folder, turn_at
+from pixmill_models.runtime.errors import ModelError, some
+from pixmill_models.runtime.names import Role
 from pixmill_models.sources import Labelled
+from pixmill_models.training.cards import FORMAT, Card, Data, Trained, now
 from pixmill_models.training.run import Options, Run, on_disk
 
 LEAST_IMAGES = 10

@@ -7,21 +7,21 @@ from collections.abc import Callable
 import typer
 
 from pixmill.cli import (
-    brakes,
+    control,
     doctor,
     evaluate,
-    finding,
     images,
     local,
     models,
     reports,
     run,
+    search,
     services,
     train,
 )
 from pixmill.cli.output import complain
 from pixmill.errors import PixmillError, explained
-from pixmill_models.errors import ModelError
+from pixmill_models.runtime.errors import ModelError
 
 app = typer.Typer(
     help="Tags, a search vector and a caption for every image in a bucket.",
@@ -39,10 +39,10 @@ PANELS: dict[str, list[Callable[..., None]]] = {
         images.retry,
         images.reprocess,
     ],
-    "Finding things": [finding.search, finding.duplicates, finding.export, finding.reindex],
+    "Search and export": [search.search, search.duplicates, search.export, search.reindex],
     "Reports": [reports.status, reports.show, reports.failures, doctor.doctor],
     "Your own models": [train.train, evaluate.evaluate],
-    "Brakes": [brakes.pause, brakes.resume, brakes.cancel, brakes.limit],
+    "Controlling the work": [control.pause, control.resume, control.cancel, control.limit],
     "Services": [services.dispatcher, services.worker, services.web],
 }
 for panel, commands in PANELS.items():

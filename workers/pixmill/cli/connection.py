@@ -8,8 +8,8 @@ import typer
 from pixmill.errors import PixmillError
 
 if TYPE_CHECKING:
+    from pixmill.app import Mill
     from pixmill.local.home import Home, Stack
-    from pixmill.mill import Mill
 
 Captions = Annotated[
     bool | None,
@@ -66,7 +66,7 @@ def is_connected() -> bool:
 
 
 def unchecked_mill() -> "Mill":
-    from pixmill.mill import Mill
+    from pixmill.app import Mill
     from pixmill.settings import read_settings
 
     if not read_settings().redis_url:

@@ -11,7 +11,7 @@ from pixmill.cli import labels as shared
 from pixmill.cli.connection import is_connected, open_mill
 from pixmill.cli.output import AsJson, count, remark, report, require_writable
 from pixmill.errors import PixmillError
-from pixmill_models.names import Role
+from pixmill_models.runtime.names import Role
 
 if TYPE_CHECKING:
     from pixmill_models.evaluation.findings import Findings
@@ -49,13 +49,13 @@ def evaluate(
     as_json: AsJson = False,
 ) -> None:
     """Score a model on labelled images. The default tagger is given the labels as its words."""
-    from pixmill import evaluation
-    from pixmill.catalog import DEFAULTS
     from pixmill.cli.startup import download
-    from pixmill.config import chosen_models, default_models
+    from pixmill.results.config import chosen_models, default_models
     from pixmill.settings import read_settings
+    from pixmill.training import evaluation
+    from pixmill.training.catalog import DEFAULTS
     from pixmill_models.evaluation.report import START, html_report
-    from pixmill_models.plugins import plugins
+    from pixmill_models.runtime.plugins import plugins
 
     role = ROLES[task]
     if gallery and task is not Task.RETRIEVAL:

@@ -16,9 +16,9 @@ from pixmill.errors import PixmillError
 from pixmill.stages import Stage
 
 if TYPE_CHECKING:
-    from pixmill.files import Found
-    from pixmill.intake import Backfill, Scanned
-    from pixmill.upload import Upload
+    from pixmill.ingest.files import Found
+    from pixmill.ingest.intake import Backfill, Scanned
+    from pixmill.ingest.upload import Upload
 
 Totals = TypeVar("Totals", "Backfill", "Scanned")
 Paths = Annotated[list[Path], typer.Argument(metavar="PATH...", help="Images, or folders of them.")]
@@ -26,7 +26,7 @@ Keys = Annotated[list[str] | None, typer.Argument(metavar="[KEY]...", help="Imag
 
 
 def find(paths: list[Path]) -> "Found":
-    from pixmill.files import find_images
+    from pixmill.ingest.files import find_images
 
     found = find_images(paths)
     for problem in found.problems:
@@ -56,7 +56,7 @@ def upload(
     as_json: AsJson = False,
 ) -> None:
     """Upload images. What is there already is passed over, so the same command resumes."""
-    from pixmill.upload import upload as send
+    from pixmill.ingest.upload import upload as send
 
     found = find(paths)
     mill = open_mill()
@@ -90,7 +90,7 @@ def scan(
     as_json: AsJson = False,
 ) -> None:
     """Take in what the bucket already holds. Finished images are not worked on again."""
-    from pixmill import intake
+    from pixmill.ingest import intake
 
     mill = open_mill()
     prefix = intake.key_or_prefix(mill, location)
@@ -126,7 +126,7 @@ def connect(
     as_json: AsJson = False,
 ) -> None:
     """Send the image bucket's events to Pixmill. Its other notification rules stay."""
-    from pixmill.inboxes import SqsInbox
+    from pixmill.dispatcher.inboxes import SqsInbox
 
     mill = open_mill()
     if not arn and mill.settings.sqs_url:
@@ -146,7 +146,7 @@ def retry(
     as_json: AsJson = False,
 ) -> None:
     """Try failed images again: all of them, or those that you choose."""
-    from pixmill import intake
+    from pixmill.ingest import intake
 
     mill = open_mill()
     keys = [intake.key_or_prefix(mill, key) for key in keys or []]
@@ -164,7 +164,7 @@ def reprocess(
     as_json: AsJson = False,
 ) -> None:
     """Run the models again. Records keep their results until the new ones are written."""
-    from pixmill import intake
+    from pixmill.ingest import intake
 
     if everything and (keys or prefix):
         raise PixmillError("--all means every image. Leave it out, or the keys and --prefix.")

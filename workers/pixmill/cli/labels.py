@@ -11,12 +11,12 @@ import typer
 from rich.progress import TaskID
 
 from pixmill.cli.output import pace, progress, remark, remarks
-from pixmill_models.errors import some
+from pixmill_models.runtime.errors import some
 
 if TYPE_CHECKING:
     from pixmill_models.inputs import Context
     from pixmill_models.labels import LabelFile
-    from pixmill_models.names import Role
+    from pixmill_models.runtime.names import Role
 
 PANEL = "Labels"
 LABELS_HELP = "A CSV file, a COCO JSON file, or a folder with a folder for each class."
@@ -47,7 +47,7 @@ def read(
     path: Path, role: "Role", image_column: str | None, columns: list[str] | None
 ) -> "LabelFile":
     from pixmill_models.labels import read_labels
-    from pixmill_models.names import Role
+    from pixmill_models.runtime.names import Role
 
     file = read_labels(
         path,
@@ -68,8 +68,8 @@ def read(
 def working(*, skip_missing: bool) -> Iterator["Context"]:
     """A context that shows its progress, and says on Ctrl-C that nothing is lost."""
     from pixmill.settings import read_settings
-    from pixmill_models.devices import choose_device
     from pixmill_models.inputs import Context
+    from pixmill_models.runtime.devices import choose_device
 
     settings = read_settings()
     bar_of: dict[str, TaskID] = {}

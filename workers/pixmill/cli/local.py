@@ -70,7 +70,7 @@ def down(
 ) -> None:
     """Stop the local stack."""
     from pixmill.local import stack
-    from pixmill_models.cache import cache_folder
+    from pixmill_models.runtime.cache import cache_folder
 
     home = local_home()
     if not wipe or not home.contents():

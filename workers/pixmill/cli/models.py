@@ -9,8 +9,8 @@ from pixmill.cli.connection import Captions, is_connected, open_mill
 from pixmill.cli.output import AsJson, count, remark, report
 
 if TYPE_CHECKING:
-    from pixmill.catalog import Listed
-    from pixmill_models.cards import Card
+    from pixmill.training.catalog import Listed
+    from pixmill_models.training.cards import Card
 
 app = typer.Typer(help="List the models, and switch the workers to one.", no_args_is_help=True)
 
@@ -20,7 +20,7 @@ HEADLINES = ("f1", "cmd", "map", "bleu_4", "cider")
 @app.command("list")
 def list_(as_json: AsJson = False) -> None:
     """List the default models, trained ones and those that packages add. A * marks those in use."""
-    from pixmill.catalog import list_models
+    from pixmill.training.catalog import list_models
 
     listed = list(list_models(open_mill(), remark=remark))
     width = max(len(one.name) for one in listed)
@@ -44,8 +44,8 @@ def use(
     as_json: AsJson = False,
 ) -> None:
     """Switch every worker to a model, and redo only what that makes stale."""
-    from pixmill import catalog
-    from pixmill_models.names import Role
+    from pixmill.training import catalog
+    from pixmill_models.runtime.names import Role
 
     before, after = catalog.use(open_mill(), name, captions=captions)
     was, now = (
@@ -73,10 +73,10 @@ def use(
 @app.command()
 def prepare(as_json: AsJson = False) -> None:
     """Download and build the models here, so that a worker starts at once and needs no internet."""
-    from pixmill.catalog import load_choice
     from pixmill.cli import startup
-    from pixmill.config import chosen_models, default_models
+    from pixmill.results.config import chosen_models, default_models
     from pixmill.settings import read_settings
+    from pixmill.training.catalog import load_choice
     from pixmill_models.captioner import load_captioner
 
     settings = read_settings()
@@ -105,17 +105,15 @@ def add_words(
     as_json: AsJson = False,
 ) -> None:
     """Make a copy of a gan-w that also has the new labels of LABELS. No network is trained."""
-    from pixmill import training
-    from pixmill.catalog import require_free_name
-    from pixmill_models.names import Role
+    from pixmill.training import trainer
+    from pixmill.training.catalog import require_free_name
+    from pixmill_models.runtime.names import Role
 
     file = shared.read(labels, Role.TAGGER, image_column, columns)
     mill = open_mill()
     require_free_name(mill.shelf, name, overwrite=overwrite)
     with shared.working(skip_missing=skip_missing) as context:
-        card = training.add_words(
-            mill, model, file, name=name, overwrite=overwrite, context=context
-        )
+        card = trainer.add_words(mill, model, file, name=name, overwrite=overwrite, context=context)
     added = count(len(card.details["added"][-1]["words"]), "word")
     line = f"Stored {card.model}, with {added} more. `pixmill models use {name}` serves it."
     report(card.model_dump(mode="json"), line, as_json=as_json)

@@ -10,7 +10,7 @@ from rich.console import Console
 from rich.progress import BarColumn, MofNCompleteColumn, Progress, SpinnerColumn, TextColumn
 
 from pixmill.errors import PixmillError
-from pixmill.logs import discreet, printable
+from pixmill.runtime.logs import discreet, printable
 from pixmill_models.formats import named_like_image
 
 AsJson = Annotated[bool, typer.Option("--json", help="Print only JSON on standard output.")]

@@ -12,8 +12,8 @@ from pixmill.cli.output import AsJson, count, pace, progress, remark, report
 from pixmill.errors import PixmillError
 
 if TYPE_CHECKING:
-    from pixmill.mill import Mill
-    from pixmill.records import Record
+    from pixmill.app import Mill
+    from pixmill.results.records import Record
     from pixmill.status import Status
 
 Prefix = Annotated[str, typer.Option(help="Only keys that start with this.")]
@@ -29,7 +29,7 @@ def status(
     as_json: AsJson = False,
 ) -> None:
     """Count the images that are pending, done, failed and skipped."""
-    from pixmill.intake import key_or_prefix
+    from pixmill.ingest.intake import key_or_prefix
     from pixmill.status import read_status
 
     mill = open_mill(ledger_only=True)
@@ -110,7 +110,7 @@ def show(
     key: Annotated[str, typer.Argument(help="The image's key.")], as_json: AsJson = False
 ) -> None:
     """Print one image's record."""
-    from pixmill.intake import key_or_prefix
+    from pixmill.ingest.intake import key_or_prefix
 
     mill = open_mill()
     key = key_or_prefix(mill, key)
@@ -143,7 +143,7 @@ def failures(
     as_json: AsJson = False,
 ) -> None:
     """Say what failed and why, grouped by cause."""
-    from pixmill.intake import key_or_prefix
+    from pixmill.ingest.intake import key_or_prefix
 
     mill = open_mill()
     causes: defaultdict[str, list[dict[str, str]]] = defaultdict(list)

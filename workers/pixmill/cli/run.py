@@ -33,7 +33,7 @@ def run(
     """Tag and caption local images: start the stack, upload, wait, print, and stop it again."""
     from redis import RedisError
 
-    from pixmill.cli.following import follow, present
+    from pixmill.cli.progress import follow, present
     from pixmill.cli.startup import bring_up, kept_choices, wait_for_worker
     from pixmill.local import stack
     from pixmill.local.locks import holding

@@ -9,19 +9,19 @@ import typer
 
 from pixmill.cli.connection import Captions, Words, choose, open_mill, spare_the_cores
 from pixmill.errors import PixmillError
-from pixmill.logs import start_logging
+from pixmill.runtime.logs import start_logging
 from pixmill.stages import Queue
-from pixmill_models.errors import ModelError
+from pixmill_models.runtime.errors import ModelError
 
 if TYPE_CHECKING:
-    from pixmill.mill import Mill
+    from pixmill.app import Mill
 
 log = logging.getLogger(__name__)
 
 
 def dispatcher(captions: Captions = None, words: Words = None) -> None:
     """Read bucket events, list the bucket now and then, and call workers to batches."""
-    from pixmill.dispatcher import run_dispatcher
+    from pixmill.dispatcher.main import run_dispatcher
 
     choose(captions=captions, words=words)
     with _service() as mill:

@@ -6,19 +6,19 @@ from collections.abc import Iterator, Sequence
 
 from rich.filesize import decimal
 
+from pixmill.app import Mill
 from pixmill.cli.output import count, pace, progress, remark
-from pixmill.config import Config, Models, chosen, chosen_models, default_models
 from pixmill.local import stack
 from pixmill.local.home import Home
 from pixmill.local.programs import missing_programs, program
-from pixmill.mill import Mill
+from pixmill.results.config import Config, Models, chosen, chosen_models, default_models
 from pixmill.settings import Settings, read_settings
 from pixmill.stages import Stage
 from pixmill.worker.layout import usable_gpus
-from pixmill_models.cache import cache_folder
 from pixmill_models.checkpoints import DOWNLOAD_BYTES, Checkpoint
-from pixmill_models.devices import Device
-from pixmill_models.names import Role
+from pixmill_models.runtime.cache import cache_folder
+from pixmill_models.runtime.devices import Device
+from pixmill_models.runtime.names import Role
 
 
 def bring_up(home: Home, *, temporary: bool, captions: bool = True) -> tuple[Mill, Config]:
@@ -79,7 +79,7 @@ def download(checkpoints: Sequence[Checkpoint]) -> None:
 
 def prepare(models: Models, stages: Sequence[Stage], settings: Settings, device: Device) -> None:
     """Download and build all that a worker would, but for the captioner's int8 network."""
-    from pixmill_models.siglip.int8 import int8_file, int8_path, weight_bits
+    from pixmill_models.networks.siglip.int8 import int8_file, int8_path, weight_bits
     from pixmill_models.tagger import WordTagger
 
     download(models.checkpoints(stages))

@@ -11,7 +11,7 @@ from pixmill.cli.models import tell_of_new
 from pixmill.cli.output import AsJson, count, remark
 from pixmill.errors import PixmillError
 from pixmill_models.methods import METHODS, method_named
-from pixmill_models.names import Role
+from pixmill_models.runtime.names import Role
 
 MOST_RECORDS = 100_000
 
@@ -46,10 +46,10 @@ def train(
     as_json: AsJson = False,
 ) -> None:
     """Train a model on your own labels. After an interruption, the same command resumes."""
-    from pixmill.catalog import require_free_name
     from pixmill.cli.startup import download
-    from pixmill.examples import captioned_records
-    from pixmill.intake import key_or_prefix
+    from pixmill.ingest.intake import key_or_prefix
+    from pixmill.training.catalog import require_free_name
+    from pixmill.training.examples import captioned_records
 
     chosen = method_named(method)
     if from_records and (labels or chosen.role is not Role.CAPTIONER):
@@ -75,16 +75,16 @@ def train(
     options = chosen.options({key: value for key, value in given.items() if value is not None})
     download(chosen.checkpoints(options, mill.stored_config().models.backbone))
 
-    from pixmill import training
+    from pixmill.training import trainer
 
     with shared.working(skip_missing=skip_missing) as context:
         if file:
-            images = training.labelled_images(mill, file, context)
+            images = trainer.labelled_images(mill, file, context)
         else:
             prefix = key_or_prefix(mill, prefix)
             images = captioned_records(mill, prefix, most=MOST_RECORDS, seed=seed, context=context)
         remark(f"Training {chosen.name} on {count(len(images), 'image')}, on {context.device}.")
-        card = training.train(
+        card = trainer.train(
             mill, chosen, images, options, name=name, overwrite=overwrite, context=context
         )
     tell_of_new(card, as_json=as_json)

@@ -5,10 +5,10 @@ from dataclasses import dataclass
 
 from redis import RedisError
 
+from pixmill.app import Mill
 from pixmill.doctor import buckets, events, fleet, machine, redis
 from pixmill.doctor.findings import Finding, Findings, Problem, problem
 from pixmill.errors import PixmillError
-from pixmill.mill import Mill
 
 
 @dataclass(frozen=True, kw_only=True)

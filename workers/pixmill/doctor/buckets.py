@@ -5,11 +5,11 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from itertools import islice
 
-from pixmill.config import Intake
+from pixmill.app import Mill
 from pixmill.doctor.findings import Findings, mended_by, ok, problem, warning
 from pixmill.errors import PixmillError
-from pixmill.intake import covered_pages
-from pixmill.mill import Mill
+from pixmill.ingest.intake import covered_pages
+from pixmill.results.config import Intake
 from pixmill.storage import Bucket, Conflict, Missing, Refused
 from pixmill_models.formats import named_like_image
 

@@ -4,11 +4,11 @@ import re
 import time
 import uuid
 
+from pixmill.app import Mill
+from pixmill.dispatcher.inboxes import SqsInbox
 from pixmill.doctor.findings import Findings, Problem, mended_by, ok, problem, warning
 from pixmill.errors import Unavailable
-from pixmill.inboxes import SqsInbox
-from pixmill.ledger.entries import Lane
-from pixmill.mill import Mill
+from pixmill.state.entries import Lane
 from pixmill.storage import EventRule
 
 EVENT_SECONDS = 20

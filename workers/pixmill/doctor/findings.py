@@ -6,8 +6,8 @@ from dataclasses import dataclass
 from typing import Literal
 
 from pixmill.errors import PixmillError
-from pixmill.logs import discreet
-from pixmill_models.errors import ModelError
+from pixmill.runtime.logs import discreet
+from pixmill_models.runtime.errors import ModelError
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -2,12 +2,12 @@
 
 from collections import Counter
 
-from pixmill.demand import demand
+from pixmill.app import Mill
+from pixmill.dispatcher.demand import demand
+from pixmill.dispatcher.metrics import has_dispatcher
 from pixmill.doctor.findings import Finding, Findings, Problem, ok, problem, warning
-from pixmill.metrics.fleet import has_dispatcher
-from pixmill.mill import Mill
-from pixmill.roster import Slot, ready
 from pixmill.stages import Queue, Stage
+from pixmill.state.worker_registry import Slot, ready
 
 SAME = "with the same Redis and the same two buckets"
 

@@ -2,14 +2,14 @@
 
 from tempfile import TemporaryFile
 
-from pixmill.catalog import load_choice
-from pixmill.config import chosen_models, default_models
+from pixmill.app import Mill
 from pixmill.doctor.findings import Finding, Findings, Problem, mended_by, ok, warning
-from pixmill.mill import Mill
+from pixmill.results.config import chosen_models, default_models
+from pixmill.training.catalog import load_choice
 from pixmill.worker.layout import Machine, usable_gpus
-from pixmill_models.cache import cache_folder
 from pixmill_models.checkpoints import Checkpoint
-from pixmill_models.devices import has_nvidia_driver
+from pixmill_models.runtime.cache import cache_folder
+from pixmill_models.runtime.devices import has_nvidia_driver
 
 GPU_REMEDY = (
     "Check `nvidia-smi` and CUDA_VISIBLE_DEVICES, and that torch is a CUDA build which the driver "

@@ -5,8 +5,8 @@ from typing import Any
 
 from redis import RedisError
 
+from pixmill.app import Mill
 from pixmill.doctor.findings import Findings, Problem, mended_by, ok, problem, warning
-from pixmill.mill import Mill
 from pixmill.stages import Stage
 
 OLDEST = (6, 2)

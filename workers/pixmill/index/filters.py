@@ -8,7 +8,7 @@ from datetime import datetime
 from typing import Self
 
 from pixmill.errors import BadRequest
-from pixmill.keys import MAX_KEY_BYTES, as_key
+from pixmill.storage.keys import MAX_KEY_BYTES, as_key
 
 MOST_TAGS = 20
 _MOMENT = re.compile(

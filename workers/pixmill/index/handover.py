@@ -2,12 +2,12 @@
 
 import logging
 
-from pixmill.config import Config
+from pixmill.app import Mill
 from pixmill.index.reading import scan
 from pixmill.index.rows import has_vector, vector_column
 from pixmill.index.store import Table
-from pixmill.ledger.entries import State
-from pixmill.mill import Mill
+from pixmill.results.config import Config
+from pixmill.state.entries import State
 
 log = logging.getLogger(__name__)
 

@@ -7,12 +7,12 @@ from typing import Any
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from pixmill.app import Mill
 from pixmill.errors import Unavailable
 from pixmill.index.filters import Filters
 from pixmill.index.rows import DECODED, vector_column
 from pixmill.index.store import Index, Table, translating
-from pixmill.mill import Mill
-from pixmill.records import Record
+from pixmill.results.records import Record
 from pixmill_models.pixels import Vectors
 
 SCAN_ROWS = 1000

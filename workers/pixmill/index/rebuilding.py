@@ -3,11 +3,11 @@
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 
-from pixmill.index.feeding import THREADS, Feeder, append
+from pixmill.app import Mill
+from pixmill.index.compaction import tidy
 from pixmill.index.store import Index, Table, translating
-from pixmill.index.tidying import tidy
-from pixmill.mill import Mill
-from pixmill.records import Stored
+from pixmill.index.writer import THREADS, Feeder, append
+from pixmill.results.records import Stored
 
 # Rows to a write.
 BULK_SIZE = 16_000

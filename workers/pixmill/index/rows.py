@@ -10,10 +10,10 @@ import numpy as np
 import pyarrow as pa
 
 from pixmill.index.filters import folded
-from pixmill.records import Record, Stored
-from pixmill.vectors import decode_vector
-from pixmill_models import fingerprints
-from pixmill_models.copies import sketch
+from pixmill.results.records import Record, Stored
+from pixmill.results.vectors import decode_vector
+from pixmill_models.duplicates import fingerprints
+from pixmill_models.duplicates.copies import sketch
 from pixmill_models.pixels import Vectors
 
 VECTOR = "vector_"

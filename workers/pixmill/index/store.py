@@ -13,10 +13,10 @@ from typing import Any
 import lancedb
 from pydantic import BaseModel, Field, ValidationError
 
+from pixmill.app import Mill
 from pixmill.errors import Unavailable
 from pixmill.index.rows import SCHEMA
-from pixmill.mill import Mill
-from pixmill.records import Versioned
+from pixmill.results.records import Versioned
 from pixmill.storage import Access, Missing, Version
 
 FORMAT = 1

@@ -9,10 +9,10 @@ from dataclasses import replace
 from pixmill.local import servers
 from pixmill.local.home import Home, Stack
 from pixmill.local.locks import holding, is_held
-from pixmill.logs import start_logging
-from pixmill.loops import stop_signal
+from pixmill.runtime.logs import start_logging
+from pixmill.runtime.loops import stop_signal
+from pixmill.runtime.supervisor import Command, Supervisor
 from pixmill.settings import FLEET_CHOICES, PREFIX, read_settings
-from pixmill.supervisor import Command, Supervisor
 
 # On a laptop, stopping soon matters more than finishing a batch, which is handed back.
 WORKER_GRACE_SECONDS = 2

@@ -9,7 +9,7 @@ from pathlib import Path
 from pydantic import BaseModel, ConfigDict, Field, ValidationError
 
 from pixmill.errors import PixmillError
-from pixmill_models.cache import replacing
+from pixmill_models.runtime.cache import replacing
 
 IMAGE_BUCKET = "images"
 RESULTS_BUCKET = "results"

@@ -5,8 +5,8 @@ import shutil
 from pathlib import Path
 
 from pixmill.errors import PixmillError
-from pixmill_models.cache import cache_folder, turn_at
-from pixmill_models.errors import first_line
+from pixmill_models.runtime.cache import cache_folder, turn_at
+from pixmill_models.runtime.errors import first_line
 
 # Each program's package, and about how many bytes it downloads with what it needs.
 PACKAGES = {

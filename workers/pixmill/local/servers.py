@@ -12,8 +12,8 @@ from redis.retry import Retry
 
 from pixmill.local.home import Home, Stack
 from pixmill.local.programs import find_grafana, program
+from pixmill.runtime.supervisor import Command
 from pixmill.settings import Settings
-from pixmill.supervisor import Command
 
 EVENTS_ARN = "arn:minio:sqs::PIXMILL:redis"
 MONITORING = Path(__file__).with_name("monitoring")

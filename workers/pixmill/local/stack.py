@@ -10,15 +10,15 @@ from contextlib import contextmanager, suppress
 
 import psutil
 
+from pixmill.app import Mill
 from pixmill.errors import PixmillError
 from pixmill.local import servers
 from pixmill.local.home import Home, Stack
 from pixmill.local.locks import holding, is_held
-from pixmill.mill import Mill
-from pixmill.roster import ready
 from pixmill.settings import read_settings
 from pixmill.stages import Queue, Stage
-from pixmill_models.cache import cache_folder
+from pixmill.state.worker_registry import ready
+from pixmill_models.runtime.cache import cache_folder
 
 STACK_ID = "PIXMILL_STACK_ID"
 SERVER_SECONDS = 60

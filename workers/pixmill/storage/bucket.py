@@ -12,8 +12,8 @@ from botocore.exceptions import NoCredentialsError
 
 from pixmill.errors import Unavailable
 from pixmill.storage.errors import Conflict, Missing, Refused, Unlisted, translating
-from pixmill.storage.express import Express
 from pixmill.storage.objects import Access, Body, EventRule, Version
+from pixmill.storage.obstore_client import Express
 
 if TYPE_CHECKING:
     from botocore.session import Session

@@ -4,11 +4,11 @@ from typing import Annotated
 
 from fastapi import Depends, Query, Request
 
-from pixmill.hits import MOST_HITS
+from pixmill.app import Mill
 from pixmill.index.filters import Filters
-from pixmill.keys import MAX_KEY_BYTES
-from pixmill.mill import Mill
-from pixmill.search import Finder
+from pixmill.search.hits import MOST_HITS
+from pixmill.search.searcher import Finder
+from pixmill.storage.keys import MAX_KEY_BYTES
 
 
 async def _mill(request: Request) -> Mill:

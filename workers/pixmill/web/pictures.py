@@ -9,8 +9,8 @@ from fastapi import APIRouter, Query, Request, Response
 from fastapi.concurrency import run_in_threadpool
 from fastapi.responses import StreamingResponse
 
-from pixmill.records import Record
-from pixmill.thumbnails import Size, Thumbnails
+from pixmill.results.records import Record
+from pixmill.search.thumbnails import Size, Thumbnails
 from pixmill.web.parts import Key, TheMill
 
 router = APIRouter(tags=["one image"])

@@ -13,16 +13,16 @@ from fastapi.responses import FileResponse, JSONResponse
 from fastapi.staticfiles import StaticFiles
 from redis import RedisError
 
-from pixmill.duplicates import KeptDuplicates
+from pixmill.app import Mill
 from pixmill.errors import BadRequest, PixmillError, explained
-from pixmill.logs import discreet
-from pixmill.loops import repeat
-from pixmill.mill import Mill
-from pixmill.search import Finder, text_queries
+from pixmill.runtime.logs import discreet
+from pixmill.runtime.loops import repeat
+from pixmill.search.duplicates import KeptDuplicates
+from pixmill.search.searcher import Finder, text_queries
 from pixmill.storage import Missing, Refused
-from pixmill.web import finding, guard, pictures, work
-from pixmill_models.errors import ModelError
+from pixmill.web import guard, pictures, search, work
 from pixmill_models.formats import BadImage
+from pixmill_models.runtime.errors import ModelError
 
 log = logging.getLogger(__name__)
 
@@ -75,7 +75,7 @@ def create_app(mill: Mill) -> FastAPI:
     app.state.mill, app.state.finder = mill, Finder(mill)
     app.state.duplicates = KeptDuplicates(mill, app.state.finder.index)
     app.state.decoders = asyncio.Semaphore(DECODERS)
-    for module in (finding, pictures, work, guard):
+    for module in (search, pictures, work, guard):
         app.include_router(module.router, prefix="/api")
     app.mount("/static", StaticFiles(directory=STATIC))
     app.get("/", include_in_schema=False)(lambda: FileResponse(STATIC / "index.html"))

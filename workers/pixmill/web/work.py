@@ -9,13 +9,13 @@ from fastapi.concurrency import run_in_threadpool
 from pydantic import BaseModel
 from starlette.requests import ClientDisconnect
 
-from pixmill import intake
+from pixmill.app import Mill
 from pixmill.errors import BadRequest
-from pixmill.files import LocalFile, is_image
-from pixmill.keys import is_plain
-from pixmill.mill import Mill
+from pixmill.ingest import intake
+from pixmill.ingest.files import LocalFile, is_image
+from pixmill.ingest.upload import upload as send
 from pixmill.status import Status, read_status
-from pixmill.upload import upload as send
+from pixmill.storage.keys import is_plain
 from pixmill.web.parts import Key, Limit, Offset, TheMill
 
 router = APIRouter(tags=["work"])

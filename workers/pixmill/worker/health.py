@@ -11,11 +11,11 @@ from typing import Any
 
 from redis import RedisError
 
-from pixmill.mill import Mill
-from pixmill.queues import START_SECONDS, queue_name
-from pixmill.roster import SILENCE_SECONDS
+from pixmill.app import Mill
+from pixmill.celery_app import START_SECONDS, queue_name
+from pixmill.state.worker_registry import SILENCE_SECONDS
+from pixmill.worker.heartbeat import Pulse, read_pulses
 from pixmill.worker.layout import Pool
-from pixmill.worker.pulse import Pulse, read_pulses
 
 LOOK_SECONDS = 1.0
 

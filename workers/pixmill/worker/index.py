@@ -8,13 +8,13 @@ from concurrent.futures import ThreadPoolExecutor
 
 from redis import RedisError
 
+from pixmill.app import Mill
 from pixmill.errors import PixmillError
-from pixmill.index.feeding import THREADS, Feeder
+from pixmill.index.maintenance import Upkeep
 from pixmill.index.store import Index
-from pixmill.index.upkeep import Upkeep
-from pixmill.loops import backoff, repeat
-from pixmill.mill import Mill
-from pixmill.roster import ANY_PLAN, REPORT_SECONDS, Slot
+from pixmill.index.writer import THREADS, Feeder
+from pixmill.runtime.loops import backoff, repeat
+from pixmill.state.worker_registry import ANY_PLAN, REPORT_SECONDS, Slot
 from pixmill.worker.layout import Pool
 
 log = logging.getLogger(__name__)

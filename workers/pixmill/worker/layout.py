@@ -14,7 +14,7 @@ from pydantic import BaseModel, ConfigDict
 
 from pixmill.settings import Settings
 from pixmill.stages import Queue, Stage
-from pixmill_models.devices import Device, Gpu, find_gpus, has_nvidia_driver
+from pixmill_models.runtime.devices import Device, Gpu, find_gpus, has_nvidia_driver
 
 # Memory to allow for a process, with room for a large image.
 ANALYZE_BYTES = 2**30

@@ -13,13 +13,13 @@ from prometheus_client import CollectorRegistry
 from prometheus_client.multiprocess import MultiProcessCollector
 from redis import RedisError
 
-from pixmill.endpoints import probe, serve
+from pixmill.app import Mill
 from pixmill.errors import PixmillError
-from pixmill.loops import repeat, stop_signal
-from pixmill.metrics.gpus import GpuCollector
-from pixmill.mill import Mill
+from pixmill.runtime.endpoints import probe, serve
+from pixmill.runtime.loops import repeat, stop_signal
+from pixmill.runtime.supervisor import Command, Supervisor
 from pixmill.stages import Queue
-from pixmill.supervisor import Command, Supervisor
+from pixmill.worker.gpu_metrics import GpuCollector
 from pixmill.worker.health import LOOK_SECONDS, Health, PoolHealth
 from pixmill.worker.layout import POOL_VARIABLE, Machine, Pool, lay_out, usable_gpus
 

@@ -5,9 +5,9 @@ import signal
 import sys
 import threading
 
-from pixmill.logs import start_logging
-from pixmill.mill import Mill
-from pixmill.queues import celery_app, queue_name
+from pixmill.app import Mill
+from pixmill.celery_app import celery_app, queue_name
+from pixmill.runtime.logs import start_logging
 from pixmill.settings import read_settings
 from pixmill.worker.layout import Pool
 

@@ -11,18 +11,18 @@ from typing import Protocol
 
 from redis import RedisError
 
-from pixmill.config import Models
+from pixmill.app import Mill
 from pixmill.errors import PixmillError
-from pixmill.loops import backoff, repeat
-from pixmill.metrics.process import BATCH_FILL, BATCH_SIZE, start_at_zero
-from pixmill.mill import Mill
-from pixmill.roster import REPORT_SECONDS, Slot
+from pixmill.pipeline.analyze import Analyzer
+from pixmill.pipeline.batch import Batch
+from pixmill.pipeline.caption import CaptionWriter
+from pixmill.pipeline.metrics import BATCH_FILL, BATCH_SIZE, start_at_zero
+from pixmill.results.config import Models
+from pixmill.runtime.loops import backoff, repeat
 from pixmill.stages import Stage
-from pixmill.worker.analyze import Analyzer
-from pixmill.worker.batch import Batch
-from pixmill.worker.caption import CaptionWriter
+from pixmill.state.worker_registry import REPORT_SECONDS, Slot
 from pixmill.worker.layout import Pool
-from pixmill_models.memory import is_out_of_memory
+from pixmill_models.runtime.memory import is_out_of_memory
 
 log = logging.getLogger(__name__)
 

@@ -5,13 +5,13 @@ from typing import Protocol
 
 from celery import shared_task, signals
 
-from pixmill.logs import start_logging
-from pixmill.mill import Mill
-from pixmill.queues import TASK
+from pixmill.app import Mill
+from pixmill.celery_app import TASK
+from pixmill.runtime.logs import start_logging
 from pixmill.settings import read_settings
 from pixmill.stages import Queue
+from pixmill.worker.heartbeat import Heart
 from pixmill.worker.layout import Pool
-from pixmill.worker.pulse import Heart
 
 
 class Taker(Protocol):

@@ -1,0 +1,1 @@
+"""What tests and benchmarks share: real servers, real processes, small models and pictures."""

@@ -1,0 +1,1 @@
+"""Fingerprints of pictures, and finding the copies among them."""

@@ -1,0 +1,119 @@
+"""Finding the copies among millions of fingerprints, without comparing every pair.
+
+A fingerprint is boiled down to a sketch of 128 bits, the signs of its low frequencies. Sketches
+are sorted many times, each time by other bits, and only neighbours in those orders are compared.
+"""
+
+from collections import defaultdict
+from collections.abc import Iterator
+from functools import cache
+from itertools import compress
+
+import numpy as np
+from numpy.typing import NDArray
+
+from pixmill_models.duplicates.fingerprints import BRIGHTNESS, SIDE, Fingerprints
+
+BITS = 128
+# A copy's sketch seldom differs in a tenth of its bits, and another picture's in about half.
+MOST_FLIPS = 30
+ORDERS = 24
+NEIGHBOURS = 4
+# Pairs to compare at once.
+CHUNK = 8192
+
+# (n, 2): the halves of each sketch.
+Sketches = NDArray[np.uint64]
+# (n, 2): row numbers.
+Pairs = NDArray[np.int64]
+
+
+def sketch(prints: Fingerprints) -> Sketches:
+    # Not zero, or the sketch of a blank picture would be its noise.
+    signs = prints[:, :BRIGHTNESS].astype(np.float32) @ _waves() > 2
+    return np.packbits(signs, axis=1).view(np.uint64)
+
+
+def candidates(sketches: Sketches) -> Pairs:
+    """Pairs that may be copies. A picture with many copies is linked to them all by a chain."""
+    found = np.empty(0, np.int64)
+    for order in _orders(sketches):
+        ordered, near = sketches[order], [found]
+        for gap in range(1, NEIGHBOURS + 1):
+            flips = np.bitwise_count(ordered[:-gap] ^ ordered[gap:])
+            at = np.flatnonzero(flips[:, 0] + flips[:, 1] <= MOST_FLIPS)
+            one, other = order[at], order[at + gap]
+            near.append(np.minimum(one, other) * len(order) + np.maximum(one, other))
+        found = np.unique(np.concatenate(near))
+    return np.stack(np.divmod(found, max(1, len(sketches))), axis=1)
+
+
+def are_copies(
+    one: Fingerprints, other: Fingerprints, sides: NDArray[np.int64]
+) -> NDArray[np.bool]:
+    """Row by row. `sides` is the shortest side of the two pictures, in pixels.
+
+    A small copy strays further from its original than a large one. The limits were chosen on
+    copies of scenes and of Flickr8k's training images, down to a quarter of the size.
+    """
+    one, other = np.broadcast_arrays(one, other)
+    difference = np.abs(one.astype(np.float32) - other)
+    brightness, colour = difference[:, :BRIGHTNESS], difference[:, BRIGHTNESS:]
+    typical = np.sqrt(np.square(brightness).mean(axis=1))
+    contrast = np.minimum(one[:, :BRIGHTNESS].std(axis=1), other[:, :BRIGHTNESS].std(axis=1))
+    sides = np.maximum(sides, 48)
+    return (
+        (typical <= 1.5 + 500 / sides)
+        # Two night skies, or two pages of print, differ little and yet in all that they show.
+        & (typical <= 0.5 + 0.25 * contrast)
+        # Compression errs everywhere. A difference in one place is something that moved.
+        & (brightness.max(axis=1) <= np.maximum(7 * typical, 5))
+        & (colour.max(axis=1) <= 10 + 800 / sides)
+    )
+
+
+def groups(prints: Fingerprints, sides: NDArray[np.int64], pairs: Pairs) -> Iterator[list[int]]:
+    """Rows that are copies of the first row of their group. Put the best pictures first.
+
+    Being a copy of a copy is not enough, or a time-lapse would be one group.
+    """
+    links: defaultdict[int, list[int]] = defaultdict(list)
+    for one, other in (part.T for part in np.array_split(pairs, len(pairs) // CHUNK + 1)):
+        alike = are_copies(prints[one], prints[other], np.minimum(sides[one], sides[other]))
+        for a, b in zip(one[alike].tolist(), other[alike].tolist(), strict=True):
+            links[a].append(b)
+            links[b].append(a)
+
+    taken: set[int] = set()
+    for first in sorted(links):
+        group, reached = [], [] if first in taken else [first]
+        while reached:
+            group += reached
+            taken.update(reached)
+            near = sorted({row for one in reached for row in links[one]} - taken)
+            alike = are_copies(prints[[first]], prints[near], np.minimum(sides[near], sides[first]))
+            reached = list(compress(near, alike))
+        if len(group) > 1:
+            yield group
+
+
+def _orders(sketches: Sketches) -> Iterator[NDArray[np.int64]]:
+    chance = np.random.default_rng(0)
+    # (BITS, n).
+    bits = np.unpackbits(np.ascontiguousarray(sketches.view(np.uint8).T), axis=0)
+    for _ in range(ORDERS):
+        keys = np.zeros(len(sketches), np.uint32)
+        for bit in chance.choice(BITS, 32, replace=False):
+            keys <<= 1
+            keys |= bits[bit]
+        yield np.argsort(keys, kind="stable")
+
+
+@cache
+def _waves() -> NDArray[np.float32]:
+    """(BRIGHTNESS, BITS): the slowest waves of the cosine transform, but for the constant one."""
+    waves = np.cos(np.pi * np.outer(np.arange(SIDE), np.arange(SIDE) + 0.5) / SIDE)
+    waves /= np.linalg.norm(waves, axis=1, keepdims=True)
+    slowest = sorted(np.ndindex(SIDE, SIDE), key=lambda at: at[0] ** 2 + at[1] ** 2)[1 : BITS + 1]
+    planes = [np.outer(waves[down], waves[across]).ravel() for down, across in slowest]
+    return np.stack(planes, axis=1).astype(np.float32)

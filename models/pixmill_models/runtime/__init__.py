@@ -1,0 +1,1 @@
+"""What every model needs around it: devices, caches, names, plugins and errors."""

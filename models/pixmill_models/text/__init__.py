@@ -1,0 +1,1 @@
+"""Word lists, prompts, search queries and sentences."""

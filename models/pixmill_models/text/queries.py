@@ -1,0 +1,40 @@
+"""A search's words as a vector, and how close a picture must come to count as a match."""
+
+import re
+from dataclasses import dataclass
+
+from pixmill_models.checkpoints import Checkpoint
+from pixmill_models.networks.siglip.query import QueryEncoder
+from pixmill_models.pixels import Vectors
+
+# The backbone learned from sentences. In one, a few words tell better what is there and what not.
+PROMPT = "this is a photo of {}."
+MOST_PROMPTED_WORDS = 4
+# In the model's own log odds, chosen on training images of Flickr8k and Corel 5K.
+BEST_LOGIT, LEAST_LOGIT = -4.7, -6.6
+
+
+@dataclass(frozen=True, kw_only=True)
+class Bar:
+    """Cosines. If a query's best picture reaches `best`, each that reaches `least` is a match."""
+
+    best: float
+    least: float
+
+
+# Between two of the default backbone's vectors. Nothing is known of a trained embedder's.
+LIKENESS = Bar(best=0.7, least=0.68)
+NO_BAR = Bar(best=-2, least=-2)
+
+
+class TextQueries:
+    def __init__(self, backbone: Checkpoint) -> None:
+        self._encoder = QueryEncoder(backbone)
+        self.bar = Bar(
+            best=self._encoder.cosine_at(BEST_LOGIT), least=self._encoder.cosine_at(LEAST_LOGIT)
+        )
+
+    def vector(self, text: str) -> Vectors:
+        text = re.sub(r" ([.,;:!?])", r"\1", " ".join(text.split()))
+        is_short = text.count(" ") < MOST_PROMPTED_WORDS
+        return self._encoder.encode(PROMPT.format(text.rstrip(".")) if is_short else text)

@@ -1,0 +1,1 @@
+"""The dispatcher: bucket events, the periodic listing, and the fleet's metrics."""

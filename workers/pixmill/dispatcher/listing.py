@@ -1,0 +1,148 @@
+"""The periodic listing, which makes the ledger agree with the two buckets.
+
+Events get lost and Redis can be wiped; only a listing finds everything. It deletes nothing and
+reads no image. Whatever looks wrong goes to a worker, which asks about that one key.
+"""
+
+import logging
+import time
+import uuid
+from collections.abc import Iterable, Iterator, Sequence
+from typing import TypeVar
+
+from pixmill.app import Mill
+from pixmill.errors import Unavailable
+from pixmill.ingest.intake import covered_pages
+from pixmill.results.config import Config
+from pixmill.runtime.hashed_set import Seen
+from pixmill.runtime.loops import wait_out
+from pixmill.state.entries import UNKNOWN, Entry, Lane, Mode, Sighting, State, record_mark
+from pixmill.state.ledger import OutdatedConfig
+from pixmill.storage import Version
+from pixmill.storage.keys import image_key, record_key
+
+log = logging.getLogger(__name__)
+T = TypeVar("T")
+
+# A listing that makes no progress for this long is taken over by another dispatcher.
+TURN_SECONDS = 60
+# At most this share of the time goes on listing, however large the bucket.
+MOST_OF_THE_TIME = 0.1
+
+
+def list_if_due(mill: Mill) -> None:
+    token = uuid.uuid4().hex
+    if not mill.ledger.plan() or not mill.ledger.begin_listing(token, TURN_SECONDS):
+        return
+    started = time.monotonic()
+    try:
+        # Read after taking the turn: any later change of the config calls this listing off.
+        config = mill.ledger.config()
+        if config is None:
+            raise OutdatedConfig
+        unscanned = Listing(mill, config, token).run()
+    except OutdatedConfig:
+        return
+    except Exception:
+        mill.ledger.keep_listing(token, 1)
+        raise
+    wait = max(mill.settings.listing_interval, (time.monotonic() - started) / MOST_OF_THE_TIME)
+    mill.ledger.end_listing(token, next_in=wait, unscanned=unscanned)
+
+
+class Listing:
+    def __init__(self, mill: Mill, config: Config, token: str) -> None:
+        self._mill = mill
+        self._ledger = mill.ledger
+        self._config = config
+        self._token = token
+        self._bucket = mill.images.name
+        self._started = mill.ledger.now()
+        self._images = Seen()
+        self._records = Seen()
+
+    def run(self) -> int:
+        """Returns how many older images wait for a `scan`."""
+        older = self._admit_images()
+        adopted = self._adopt_records()
+        self._revisit_doubtful()
+        return max(0, older - adopted)
+
+    def _admit_images(self) -> int:
+        intake = self._config.intake
+        # One that was called for, after a wipe, a scan or a switch, is bound to find images.
+        is_routine = self._ledger.last_listing()[0]
+        found = older = 0
+        for page in self._in_turn(covered_pages(self._mill, intake, wait_out=self._wait_out)):
+            self._images.add(version.key for version in page)
+            wanted = [one for one in page if intake.wants(one.key, one.modified)]
+            others = [one for one in page if not intake.wants(one.key, one.modified)]
+            found += self._admit(wanted, known_only=False)[0]
+            older += self._admit(others, known_only=True)[1]
+        if found:
+            log.info("The listing found %d images to look at.", found)
+        if is_routine:
+            self._ledger.tally_missed(found)
+        return older
+
+    def _admit(self, versions: Sequence[Version], *, known_only: bool) -> tuple[int, int]:
+        sightings = [Sighting(key=version.key, etag=version.etag) for version in versions]
+        return self._ledger.admit(sightings, self._config, Lane.BACKFILL, known_only=known_only)
+
+    def _adopt_records(self) -> int:
+        """Have records that the ledger does not expect looked at. Returns how many had no entry."""
+        known = Seen()
+        for entries in self._in_turn(self._ledger.pages()):
+            expecting = (one for one in entries if one.is_pending or one.record != UNKNOWN)
+            known.add(record_key(self._bucket, entry.key) for entry in expecting)
+
+        adopted = 0
+        for page in self._in_turn(self._mill.records.pages(wait_out=self._wait_out)):
+            self._records.add((one.key, record_mark(one.etag)) for one in page)
+            doubtful = []
+            strays = self._keys_of([one.key for one in page if one.key not in known])
+            for key, entry in zip(strays, self._ledger.entries(strays), strict=True):
+                adopted += entry is None and key in self._images
+                if entry is None or self._is_at_rest(entry):
+                    doubtful.append(key)
+            self._ledger.revisit(doubtful, Mode.LOOK)
+        return adopted
+
+    def _keys_of(self, names: list[str]) -> list[str]:
+        keys = (image_key(self._bucket, name) or self._key_inside(name) for name in names)
+        return [key for key in keys if key and self._config.intake.covers(key)]
+
+    def _key_inside(self, name: str) -> str | None:
+        self._keep_turn()
+        return self._mill.records.key_of(name)
+
+    def _revisit_doubtful(self) -> None:
+        for entries in self._in_turn(self._ledger.pages()):
+            self._ledger.revisit([one.key for one in entries if self._doubts(one)], Mode.LOOK)
+
+    def _doubts(self, entry: Entry) -> bool:
+        """Whether its image was not listed, or its record is not as the last worker left it."""
+        if entry.state is State.WAITING and entry.stage not in self._config.models.stages:
+            return True  # No worker will come for it there.
+        if not self._is_at_rest(entry) or not self._config.intake.covers(entry.key):
+            return False
+        record = (record_key(self._bucket, entry.key), entry.record)
+        has_changed = entry.record != UNKNOWN and record not in self._records
+        return has_changed or entry.key not in self._images
+
+    def _is_at_rest(self, entry: Entry) -> bool:
+        """Whether no worker can have touched its record since this listing began."""
+        return not entry.is_pending and entry.time < self._started
+
+    def _in_turn(self, pages: Iterable[T]) -> Iterator[T]:
+        for page in pages:
+            self._keep_turn()
+            yield page
+
+    def _wait_out(self, error: Unavailable, failures: int) -> None:
+        wait_out(error, failures)
+        self._keep_turn()
+
+    def _keep_turn(self) -> None:
+        if not self._ledger.keep_listing(self._token, TURN_SECONDS):
+            raise OutdatedConfig

@@ -1,0 +1,130 @@
+"""The dispatcher's metrics, which describe the whole fleet. They are read from Redis."""
+
+import uuid
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+from prometheus_client.core import CounterMetricFamily as Counter
+from prometheus_client.core import GaugeMetricFamily as Gauge
+from prometheus_client.core import Metric
+from prometheus_client.registry import Collector
+from redis import RedisError
+
+from pixmill.app import Mill
+from pixmill.errors import PixmillError
+from pixmill.results.records import ERROR_CODES
+from pixmill.stages import Queue, Stage
+from pixmill.state.entries import Outcome
+from pixmill.state.worker_registry import ready
+from pixmill.status import read_status
+
+# Of several dispatchers only one reports, or sums would count everything twice. Another takes
+# over when it has been silent for this long.
+REPORTER_SECONDS = 5
+
+
+class FleetCollector(Collector):
+    def __init__(self, mill: Mill) -> None:
+        self._mill = mill
+        self._redis: Any = mill.redis
+        self._name = uuid.uuid4().hex
+        self._key = _reporter_key(mill)
+        self._can_write = True
+
+    def keep_reporting(self) -> None:
+        """Become or stay the one dispatcher that reports."""
+        try:
+            is_new = self._redis.set(self._key, self._name, nx=True, ex=REPORTER_SECONDS)
+        except RedisError:
+            # A Redis that is full, read-only or unable to save still answers questions.
+            self._can_write = False
+            raise
+        self._can_write = True
+        if is_new or self._is_reporter():
+            self._redis.expire(self._key, REPORTER_SECONDS)
+
+    def _is_reporter(self) -> bool:
+        return bool(self._redis.get(self._key) == self._name)
+
+    def collect(self) -> Iterator[Metric]:
+        is_up = self._can_write
+        try:
+            yield from self._memory()
+            if self._is_reporter():
+                yield from [*self._counters(), *self._queues(), *self._status()]
+        except RedisError:
+            is_up = False
+        except PixmillError:
+            pass  # Redis has been wiped, and storage is away too.
+        yield Gauge("pixmill_redis_up", "Whether Redis answers, and takes writes.", is_up)
+
+    def _counters(self) -> Iterator[Metric]:
+        outcomes, tallies = self._mill.ledger.outcomes(), self._mill.ledger.tallies()
+        images = Counter(
+            "pixmill_images", "Images that a stage has finished with.", labels=["stage", "outcome"]
+        )
+        for stage in Stage:
+            for outcome in Outcome:
+                images.add_metric([stage, outcome], outcomes[stage, outcome])
+        failures = Counter("pixmill_failures", "Failures that were written.", labels=["code"])
+        for code in ERROR_CODES:
+            failures.add_metric([code], tallies[f"failed:{code}"])
+        yield from (images, failures)
+        yield Counter("pixmill_events", "Writes and deletions told by events.", tallies["events"])
+        yield Counter("pixmill_missed_events", "Writes found by listing.", tallies["missed"])
+        yield Gauge(
+            "pixmill_listings_without_events",
+            "Listings that have found writes since the last event.",
+            tallies["unheard"],
+        )
+
+    def _queues(self) -> Iterator[Metric]:
+        ledger = self._mill.ledger
+        slots, plan = self._mill.roster.alive(), ledger.plan()
+        yield _by_stage(
+            "pixmill_backlog_images",
+            "Images that wait for a stage or are in it.",
+            {stage: ledger.pending(stage) for stage in Stage},
+        )
+        yield _by_stage(
+            "pixmill_backlog_oldest_seconds",
+            "Age of the oldest waiting image.",
+            {stage: ledger.claimable(stage)[1] for stage in Stage},
+        )
+        yield _by_stage(
+            "pixmill_processes_ready",
+            "Worker processes with models loaded.",
+            {queue: len(ready(slots, queue, plan)) for queue in Queue},
+        )
+        yields = {slot.yields for slot in ready(slots, Queue.CAPTION, plan)}
+        yield Gauge("pixmill_captions_yield", "Whether they wait for tags.", yields == {True})
+
+    def _status(self) -> Iterator[Metric]:
+        status = read_status(self._mill)
+        yield Gauge("pixmill_workers_alive", "Workers that report.", status.workers)
+        yield Gauge("pixmill_failed_images", "Images whose failure stands.", status.failed)
+        yield Gauge("pixmill_paused", "Whether the fleet is paused.", status.paused)
+        yield Gauge("pixmill_seconds_left", "Until nothing is pending.", status.seconds_left)
+        yield Gauge("pixmill_index_backlog", "Changed records that wait.", status.index.waiting)
+        yield Gauge("pixmill_index_lag_seconds", "Age of the oldest of them.", status.index.lag)
+        yield Counter("pixmill_index_updates", "Records indexed.", status.index.updates)
+
+    def _memory(self) -> Iterator[Metric]:
+        used, limit = self._mill.redis_memory()
+        yield Gauge("pixmill_redis_memory_used_bytes", "Redis's memory.", used)
+        yield Gauge("pixmill_redis_memory_limit_bytes", "Its limit, or its machine's.", limit)
+
+
+def has_dispatcher(mill: Mill) -> bool:
+    return bool(mill.redis.exists(_reporter_key(mill)))
+
+
+def _reporter_key(mill: Mill) -> str:
+    return f"{mill.namespace}reporter"
+
+
+def _by_stage(name: str, description: str, values: Mapping[Any, float]) -> Metric:
+    gauge = Gauge(name, description, labels=["stage"])
+    for stage, value in values.items():
+        gauge.add_metric([stage], value)
+    return gauge

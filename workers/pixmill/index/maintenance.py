@@ -1,0 +1,158 @@
+"""Looking after the index. One process in the fleet does it, beside the batches."""
+
+import math
+import time
+from collections.abc import Callable
+
+from pixmill.app import Mill
+from pixmill.index.compaction import drop_unused_vectors, tidy
+from pixmill.index.handover import finish_backbone_change
+from pixmill.index.reading import scan
+from pixmill.index.rows import vector_column
+from pixmill.index.store import CURRENT, Index, Table, translating
+from pixmill.index.writer import Feeder
+from pixmill.runtime.hashed_set import Seen
+from pixmill.search.thumbnails import Thumbnails
+
+STEP_SECONDS = 1
+# While nothing changes, it looks only this often whether the table is still there.
+IDLE_SECONDS = 5
+# Each write adds a file, which a search must read by itself until the table is tidied.
+TIDY_AFTER_WRITES = 16
+TIDY_AFTER_ROWS = 4096
+# A version that has been replaced is kept for so long, for the searches that are reading it.
+KEEP_SECONDS = 60
+# A comparison only makes up for a crash at an unlucky moment, so it comes after so many listings.
+LISTINGS_TO_A_COMPARISON = 12
+
+
+class Chore:
+    """Work that comes round now and then, and never takes more than a fiftieth of the time."""
+
+    def __init__(self, every: float, *, ago: float = 0) -> None:
+        """It was last done `ago` seconds before now."""
+        self._every = every
+        self._due = time.monotonic() + every - ago
+
+    def do_if_due(self, work: Callable[[], None]) -> None:
+        if (started := time.monotonic()) >= self._due:
+            try:
+                work()
+            finally:
+                self._due = time.monotonic() + max(self._every, 50 * (time.monotonic() - started))
+
+
+class Upkeep:
+    def __init__(self, mill: Mill, index: Index, feeder: Feeder) -> None:
+        self._mill = mill
+        self._backlog = mill.backlog
+        self._index = index
+        self._feeder = feeder
+        self._comparing: Chore | None = None
+        self._purging, self._pruning = Chore(KEEP_SECONDS), Chore(KEEP_SECONDS)
+        # The table, and its version and the backlog's count of updates when it was last tidied.
+        self._name: str | None = None
+        self._tidied = (-math.inf, 0)
+        self._purged_version = self._pruned_version = self._oldest_version = 0
+        # The comparison that the thumbnails were last swept after.
+        self._swept: int | None = None
+
+    def run(self) -> None:
+        """For as long as this process has the turn."""
+        with self._backlog.upkeep.taken(wait=False) as lost:
+            seen, looked = None, -math.inf
+            while lost and not lost.is_set():
+                state = self._backlog.updates(), self._backlog.compared()
+                if state != seen or time.monotonic() - looked > IDLE_SECONDS:
+                    seen, looked = state, time.monotonic()
+                    self.step()
+                lost.wait(STEP_SECONDS)
+
+    def step(self) -> None:
+        if (table := self._index.open()) is None:
+            with self._backlog.writing.taken():
+                table = self._feeder.table()
+        if table.name != self._name:
+            self._name, self._tidied = table.name, (-math.inf, 0)
+            self._purged_version = self._pruned_version = self._oldest_version = 0
+        # Before the long chores too, or a worker that starts on demand is stopped during them.
+        self._say_if_untidy(table)
+        self._compare_if_due()
+        with translating():
+            finish_backbone_change(self._mill, table)
+        self._sweep_thumbnails(table)
+
+        version, updates = self._tidied
+        is_untidy = table.version > version and self._backlog.updates() - updates >= TIDY_AFTER_ROWS
+        if is_untidy or table.version - version >= TIDY_AFTER_WRITES:
+            self._tidy(table, purge=False)
+        if table.version != self._purged_version:
+            self._purging.do_if_due(lambda: self.purge(table))
+        self._pruning.do_if_due(lambda: self.prune(table))
+        self._say_if_untidy(table)
+
+    def purge(self, table: Table) -> None:
+        """Rewrite the files that hold what was deleted or replaced."""
+        if config := self._mill.ledger.config():
+            with self._backlog.writing.taken():
+                drop_unused_vectors(table, [vector_column(one) for one in config.models.embedders])
+        # While images arrive, the same files would have to be rewritten again and again.
+        is_quiet = not self._backlog.size()[0] and not self._mill.ledger.pending()
+        self._tidy(table, purge=is_quiet)
+        if is_quiet:
+            self._purged_version = table.version
+
+    def prune(self, table: Table) -> None:
+        """Delete the versions that had been replaced by the last call, and the earlier tables."""
+        if self._backlog.is_being_read():
+            return
+        if self._pruned_version:
+            with translating():
+                dataset = self._index.dataset(table)
+                newer = dataset.version - self._pruned_version
+                dataset.cleanup_old_versions(retain_versions=newer + 1)
+            self._delete_other_tables(table)
+            self._oldest_version = self._pruned_version
+        self._pruned_version = table.version
+
+    def _say_if_untidy(self, table: Table) -> None:
+        self._backlog.set_untidy(min(self._purged_version, self._oldest_version) < table.version)
+
+    def _compare_if_due(self) -> None:
+        if (compared := self._backlog.compared()) is None:
+            return self._feeder.compare()
+        # Counted from the fleet's last one, as a worker that starts on demand may not live long.
+        every = LISTINGS_TO_A_COMPARISON * self._mill.settings.listing_interval
+        self._comparing = self._comparing or Chore(
+            every, ago=(self._backlog.now_ms() - compared) / 1000
+        )
+        return self._comparing.do_if_due(self._feeder.compare)
+
+    def _tidy(self, table: Table, *, purge: bool) -> None:
+        updates = self._backlog.updates()
+        tidy(self._index, table, turn=self._backlog.writing.taken, purge=purge)
+        self._tidied = table.version, updates
+
+    def _delete_other_tables(self, table: Table) -> None:
+        results, prefix = self._mill.results, self._index.prefix
+        kept = (prefix + CURRENT, f"{prefix}{table.name}.lance/")
+        for page in results.pages(prefix):
+            others = [one.key for one in page if not one.key.startswith(kept)]
+            # Asked after listing them: they may be those of a rebuild that has begun since.
+            if others and (self._backlog.is_being_read() or self._index.current()[0] != table.name):
+                return
+            for key in others:
+                results.delete(key)
+
+    def _sweep_thumbnails(self, table: Table) -> None:
+        """Those of images that went while the index did not know of them."""
+        compared = self._backlog.compared()
+        if compared == self._swept or not self._backlog.is_through(0):
+            return
+        with translating():
+            table.checkout_latest()
+        thumbnails, wanted = Thumbnails(self._mill), Seen()
+        for page in scan(table, "key", "etag"):
+            wanted.add(thumbnails.stem(row["key"], row["etag"]) for row in page)
+        thumbnails.keep_only(wanted)
+        self._swept = compared

@@ -1,0 +1,1 @@
+"""Getting images in: uploads, watched folders, scans and retries."""

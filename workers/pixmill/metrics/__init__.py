@@ -1,1 +1,0 @@
-"""What Prometheus reads. docs/metrics.md lists every series."""

@@ -1,0 +1,1 @@
+"""What the results bucket stores: records, the config and trained models."""

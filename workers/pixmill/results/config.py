@@ -1,0 +1,262 @@
+"""What people have decided for the whole fleet: the models, and which images to work on.
+
+It is kept in the results bucket, so that it outlives Redis and no upgrade changes it. The ledger
+holds a copy for the workers.
+"""
+
+import hashlib
+import time
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import suppress
+from pathlib import Path
+from typing import Any
+
+from pydantic import Field, ValidationError
+
+from pixmill.errors import PixmillError
+from pixmill.results.records import Part, Versioned
+from pixmill.settings import Settings
+from pixmill.stages import Stage
+from pixmill.storage import Bucket, Conflict, Missing
+from pixmill_models.checkpoints import BACKBONES, CAPTIONERS, SIGLIP2, SMOLVLM, Checkpoint, pin
+from pixmill_models.runtime.errors import ModelError
+from pixmill_models.runtime.names import Role, captioner_name, require_backbone
+from pixmill_models.text import prompts
+from pixmill_models.text.words import builtin_words, read_words
+
+FORMAT = 1
+BUILTIN = "builtin"
+
+
+class Choice(Part):
+    """A trained model, or one that a package adds, in place of a default."""
+
+    # What `pixmill models use` takes.
+    name: str
+    # The name that its results carry.
+    model: str
+    # A trained model's weights. None for a package's model.
+    revision: str | None = None
+    # The backbone whose vectors it takes. None if it takes pixels.
+    backbone: str | None = None
+
+
+class Models(Part):
+    backbone: Checkpoint
+    words: list[str]
+    # The sentence that each word is put in for the text tower.
+    word_prompt: str
+    captioner: Checkpoint
+    caption_prompt: str
+    captions: bool
+    # A tagger takes the place of `words`, a captioner that of `captioner`, and an embedder adds
+    # a second vector.
+    chosen: dict[Role, Choice] = Field(default_factory=dict)
+    # During a change of backbone: the last one, which answers searches until the new is complete.
+    outgoing: Checkpoint | None = None
+
+    @property
+    def plan(self) -> str:
+        """A digest of the choice. The ledger finds stale images by it."""
+        # Without defaults, so that a field which a later release adds changes no digest.
+        return hashlib.sha256(self.model_dump_json(exclude_defaults=True).encode()).hexdigest()[:8]
+
+    @property
+    def stages(self) -> list[Stage]:
+        return list(Stage) if self.captions else [Stage.ANALYZE]
+
+    @property
+    def embedders(self) -> list[str]:
+        """The models whose vectors a record may hold, in the order that it holds them."""
+        choice, outgoing = self.chosen.get(Role.EMBEDDER), self.outgoing
+        names = (self.backbone.name, choice and choice.model, outgoing and outgoing.name)
+        return [name for name in names if name]
+
+    @property
+    def searched(self) -> Checkpoint:
+        """The backbone that answers searches."""
+        return self.outgoing or self.backbone
+
+    @property
+    def caption_model(self) -> str:
+        choice = self.chosen.get(Role.CAPTIONER)
+        return choice.model if choice else captioner_name(self.captioner, self.caption_prompt)
+
+    def checkpoints(self, stages: Sequence[Stage]) -> list[Checkpoint]:
+        """Those that a worker for `stages` cannot do without."""
+        needs_captioner = Stage.CAPTION in stages and Role.CAPTIONER not in self.chosen
+        return [self.backbone, self.captioner] if needs_captioner else [self.backbone]
+
+    def exchangeable(self, stage: Stage) -> list[str]:
+        """The models of `stage` that a switch could rid an image of."""
+        if stage is Stage.CAPTION:
+            return [self.caption_model]
+        return [one.model for role, one in self.chosen.items() if role is not Role.CAPTIONER]
+
+    def choosing(self, choices: Mapping[Role, Choice | None]) -> "Models":
+        """None stands for the default. A model that was made for another backbone is refused."""
+        merged = {**self.chosen, **choices}
+        chosen = {role: choice for role in Role if (choice := merged.get(role))}
+        for choice in chosen.values():
+            require_backbone(choice.name, made_for=choice.backbone, in_use=self.backbone.name)
+        names = [self.backbone.name, *(choice.model for choice in chosen.values())]
+        if twice := [name for name in names if names.count(name) > 1]:
+            raise ModelError(f"Two models in use cannot both name their results '{twice[0]}'.")
+        return self.model_copy(update={"chosen": chosen})
+
+
+class Scope(Part):
+    # Key prefixes. With no `include`, every key is included.
+    include: list[str] = Field(default_factory=list)
+    exclude: list[str] = Field(default_factory=list)
+
+    def covers(self, key: str) -> bool:
+        included = not self.include or key.startswith(tuple(self.include))
+        return included and not key.startswith(tuple(self.exclude))
+
+
+class Intake(Scope):
+    """Keys that it does not cover are never touched."""
+
+    # Images written from this moment on are worked on unasked: the moment of connecting, or of
+    # the last cancel. Seconds since the epoch, by the storage's clock.
+    since: float
+    # Where a `scan` has taken older images in. Covering more keys later adds nothing to these.
+    scanned: list[Scope] = Field(default_factory=list)
+    paused: bool = False
+    # Images a second, for each stage.
+    rate: float | None = None
+
+    def wants(self, key: str, modified: float) -> bool:
+        """Whether a covered image is to be worked on, or waits for a `scan`."""
+        return modified >= self.since or any(scope.covers(key) for scope in self.scanned)
+
+    def scanned_with(self, prefix: str) -> list[Scope]:
+        """What `scanned` is after a scan of `prefix`."""
+        alike = [scope for scope in self.scanned if scope.exclude == self.exclude]
+        roots = [*self.prefixes_under(prefix), *(root for one in alike for root in one.include)]
+        latest = [Scope(include=outermost(roots), exclude=self.exclude)] if roots else []
+        return [scope for scope in self.scanned if scope not in alike] + latest
+
+    def prefixes_under(self, prefix: str) -> list[str]:
+        """The fewest prefixes to list to see every included key that starts with `prefix`."""
+        roots = outermost(self.include or [""])
+        if prefix.startswith(tuple(roots)):
+            return [prefix]
+        return [root for root in roots if root.startswith(prefix)]
+
+
+class Config(Part):
+    format: int = FORMAT
+    # Grows with every change, so that an old copy never replaces a newer one.
+    revision: int = 0
+    models: Models
+    intake: Intake
+
+    def with_models(self, **changes: Any) -> "Config":
+        return self.model_copy(update={"models": self.models.model_copy(update=changes)})
+
+    def with_intake(self, **changes: Any) -> "Config":
+        return self.model_copy(update={"intake": self.intake.model_copy(update=changes)})
+
+
+def outermost(prefixes: list[str]) -> list[str]:
+    """Without those that lie inside another."""
+    unique = sorted(set(prefixes))
+    return [one for one in unique if not any(one != p and one.startswith(p) for p in unique)]
+
+
+def default_models() -> Models:
+    return Models(
+        backbone=SIGLIP2,
+        words=builtin_words(),
+        word_prompt=prompts.WORD,
+        captioner=SMOLVLM,
+        caption_prompt=prompts.CAPTION,
+        captions=True,
+    )
+
+
+def chosen_models(stored: Models, settings: Settings) -> Models:
+    """`stored`, with each model that `settings` names in its place."""
+    changes: dict[str, Any] = {}
+    if settings.backbone:
+        new = changes["backbone"] = pin(settings.backbone, BACKBONES, in_use=stored.backbone)
+        old = stored.searched
+        # A folder whose weights were replaced can no longer encode a query for the old vectors.
+        is_gone = old.is_folder and old.source == new.source
+        changes["outgoing"] = None if is_gone or old.name == new.name else old
+    if settings.captioner:
+        changes["captioner"] = pin(settings.captioner, CAPTIONERS, in_use=stored.captioner)
+    if settings.words:
+        is_builtin = settings.words == BUILTIN
+        changes["words"] = builtin_words() if is_builtin else read_words(Path(settings.words))
+    if settings.captions is not None:
+        changes["captions"] = settings.captions
+    models = stored.model_copy(update=changes)
+
+    # Only a change ends a `models use`: a dispatcher may restart with its old settings.
+    ended: dict[Role, Choice | None] = {}
+    if models.words != stored.words:
+        ended[Role.TAGGER] = None
+    if models.captioner != stored.captioner:
+        ended[Role.CAPTIONER] = None
+    try:
+        return models.choosing(ended)
+    except ModelError as error:
+        raise PixmillError(
+            f"{str(error).partition('. ')[0]}. `pixmill models use default` puts it aside."
+        ) from error
+
+
+def chosen(stored: Config, settings: Settings) -> Config:
+    """`stored`, with every choice that `settings` makes. What they leave unset stays."""
+    prefixes = settings.model_dump(include={"include", "exclude"}, exclude_none=True)
+    models = chosen_models(stored.models, settings)
+    return stored.model_copy(update={"models": models}).with_intake(**prefixes)
+
+
+def new_config(settings: Settings, *, since: float) -> Config:
+    config = chosen(Config(models=default_models(), intake=Intake(since=since)), settings)
+    return config.with_models(outgoing=None)
+
+
+class ConfigStore:
+    def __init__(self, images: Bucket, results: Bucket) -> None:
+        self._results = results
+        self._name = f"config/{images.name}.json"
+
+    def read(self) -> Config | None:
+        return self._read()[0]
+
+    def change(
+        self, edit: Callable[[Config], Config], *, first: Callable[[], Config], floor: int = 0
+    ) -> Config:
+        """Store `edit` of the config, or of `first()` if there is none. No other change is lost.
+
+        One with a revision under `floor` has been restored from a backup, and gets a new one.
+        """
+        while True:
+            stored, etag = self._read()
+            edited = edit(stored or first())
+            if edited == stored and edited.revision >= floor:
+                return edited
+            revision = max(edited.revision + 1, floor + 1, time.time_ns() // 10**6)
+            edited = edited.model_copy(update={"revision": revision})
+            with suppress(Conflict):
+                self._results.write(self._name, edited.model_dump_json().encode(), replacing=etag)
+                return edited
+
+    def _read(self) -> tuple[Config | None, str | None]:
+        where = f"s3://{self._results.name}/{self._name}"
+        try:
+            version, body = self._results.read(self._name)
+            Versioned.require(body, most=FORMAT, name=where)
+            return Config.model_validate_json(body), version.etag
+        except Missing:
+            return None, None
+        except ValidationError as error:
+            raise PixmillError(
+                f"{where} is damaged: {error.errors()[0]['msg']}. "
+                "Restore it, or delete it while a dispatcher runs."
+            ) from error

@@ -1,0 +1,237 @@
+"""The record: what is known of one version of one image. docs/record.md describes it."""
+
+import json
+import logging
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from typing import Any, get_args
+
+from pydantic import BaseModel, ConfigDict, Field, ValidationError
+
+from pixmill.errors import PixmillError, Unavailable
+from pixmill.storage import Bucket, Conflict, Missing, RefusalCode, Refused, Version, WaitOut
+from pixmill.storage.keys import hashed_prefix, image_key, mirrored_prefix, record_key
+from pixmill_models.formats import BadImageCode
+
+log = logging.getLogger(__name__)
+
+FORMAT = 1
+CRASHED = "crashed"
+# Every code that this release gives a failure.
+ERROR_CODES: list[str] = sorted({*get_args(BadImageCode), *get_args(RefusalCode), CRASHED})
+
+
+class Part(BaseModel):
+    # Fields that a later release adds survive a merge by this one.
+    model_config = ConfigDict(frozen=True, extra="allow")
+
+
+class Versioned(BaseModel):
+    """The one field that every stored document has, in every release."""
+
+    format: int
+
+    @classmethod
+    def require(cls, body: bytes, *, most: int, name: str) -> None:
+        if cls.model_validate_json(body).format > most:
+            raise Unavailable(f"{name} was written by a newer Pixmill. Upgrade this one.")
+
+
+class Source(Part):
+    bucket: str
+    key: str
+    etag: str
+    bytes: int
+    # None if the image failed before it was read whole.
+    sha256: str | None = None
+    # When it was written to the bucket, as in "2024-07-12T16:03:11Z".
+    modified: str | None = None
+
+
+class ImageFacts(Part):
+    format: str
+    width: int
+    height: int
+    taken_at: str | None
+
+
+class Embedding(Part):
+    model: str
+    # Base64 of little-endian float16.
+    vector: str
+
+
+class Tag(Part):
+    label: str
+    score: float
+
+
+class Tags(Part):
+    model: str
+    items: list[Tag]
+
+
+class Caption(Part):
+    model: str
+    text: str
+
+
+class Failure(Part):
+    stage: str
+    code: str
+    message: str
+    # Those that may be to blame. The image is tried again once one of them is out of use.
+    models: list[str] = Field(default_factory=list)
+
+
+class Record(Part):
+    format: int = FORMAT
+    source: Source
+    image: ImageFacts | None = None
+    # Base64 of a miniature, by which copies are found.
+    fingerprint: str | None = None
+    embeddings: list[Embedding] | None = None
+    tags: Tags | None = None
+    caption: Caption | None = None
+    # The last caption of each other model, so that switching back to one costs nothing.
+    replaced_captions: list[Caption] | None = None
+    error: Failure | None = None
+
+    def embedding_by(self, model: str) -> Embedding | None:
+        return next((item for item in self.embeddings or [] if item.model == model), None)
+
+    @property
+    def captions(self) -> list[Caption]:
+        return [*([self.caption] if self.caption else []), *(self.replaced_captions or [])]
+
+    def caption_by(self, model: str) -> Caption | None:
+        return next((caption for caption in self.captions if caption.model == model), None)
+
+    def failed_in(self, stage: str) -> bool:
+        return self.error is not None and self.error.stage == stage
+
+    def as_json(self) -> dict[str, Any]:
+        """Parts that the record lacks are left out."""
+        return {name: part for name, part in self.model_dump().items() if part is not None}
+
+    def merged(self, stage: str, parts: dict[str, Any]) -> "Record":
+        """With what `stage` made. An earlier failure of that stage is over."""
+        implied: dict[str, Any] = {"error": None} if self.failed_in(stage) else {}
+        if new := parts.get("caption"):
+            replaced = [caption for caption in self.captions if caption.model != new.model]
+            implied["replaced_captions"] = replaced or None
+        return self.model_copy(update=implied | parts)
+
+
+@dataclass(frozen=True, kw_only=True)
+class Stored:
+    """What the results bucket held for an image when it was read."""
+
+    # None if there is no record, or only a damaged one.
+    record: Record | None = None
+    # The ETag of the record's object, for a conditional write.
+    etag: str | None = None
+
+
+class Superseded(PixmillError):
+    """A result is no longer wanted: its image has changed, or another worker holds it."""
+
+
+class Records:
+    def __init__(self, images: Bucket, results: Bucket) -> None:
+        self._images = images
+        self._results = results
+
+    def read(self, key: str) -> Stored:
+        return self.read_named(record_key(self._images.name, key))
+
+    def existing(self, key: str) -> Record:
+        if record := self.read(key).record:
+            return record
+        raise Missing(f"There is no record for '{key}'.")
+
+    def read_named(self, name: str) -> Stored:
+        try:
+            with _own_bucket():
+                version, body = self._results.read(name)
+        except Missing:
+            return Stored()
+        return Stored(record=_parse(name, body), etag=version.etag)
+
+    def pages(self, *, wait_out: WaitOut | None = None) -> Iterator[list[Version]]:
+        """Every record's object, unread."""
+        for prefix in (mirrored_prefix(self._images.name), hashed_prefix(self._images.name)):
+            yield from self._results.pages(prefix, wait_out=wait_out)
+
+    def key_of(self, name: str) -> str | None:
+        """The image whose record `name` is. Only a hashed name has to be read."""
+        if key := image_key(self._images.name, name):
+            return key
+        try:
+            record = self.read_named(name).record
+        except Unavailable as error:
+            log.warning("Passing over a record until the next time: %s", error)
+            return None
+        is_ours = record and record_key(self._images.name, record.source.key) == name
+        return record.source.key if record and is_ours else None
+
+    def write(
+        self,
+        source: Source,
+        stage: str,
+        parts: dict[str, Any],
+        *,
+        over: Stored,
+        still_ours: Callable[[], bool],
+    ) -> Stored:
+        """Put `parts` in the record of `source`, which was `over` when last read.
+
+        Results merge only into a record of the same image version. Another version's record is
+        replaced whole, and only by the version that the image bucket holds now.
+        """
+        while True:
+            record = over.record
+            if record and record.source.etag != source.etag:
+                if self._images.version(source.key).etag != source.etag:
+                    raise Superseded(f"{source.key} has changed.")
+                record = None
+            record = record or Record(source=source)
+            # An image that failed before it was read whole has no digest yet.
+            sha256 = source.sha256 or record.source.sha256
+            digested = record.source.model_copy(update={"sha256": sha256})
+            merged = record.merged(stage, parts | {"source": digested})
+            try:
+                return Stored(record=merged, etag=self._put(merged, replacing=over.etag))
+            except Conflict:
+                # Read first: whoever takes the image after the check will spoil this ETag.
+                over = self.read(source.key)
+                if not still_ours():
+                    raise Superseded(f"Another worker holds {source.key}.") from None
+
+    def delete(self, key: str) -> None:
+        with _own_bucket():
+            self._results.delete(record_key(self._images.name, key))
+
+    def _put(self, record: Record, *, replacing: str | None) -> str:
+        body = json.dumps(record.as_json(), ensure_ascii=False).encode()
+        name = record_key(self._images.name, record.source.key)
+        with _own_bucket():
+            return self._results.write(name, body, replacing=replacing)
+
+
+@contextmanager
+def _own_bucket() -> Iterator[None]:
+    """A refusal by the results bucket is a fault of the set-up, never of the image."""
+    try:
+        yield
+    except Refused as error:
+        raise Unavailable(str(error)) from error
+
+
+def _parse(name: str, body: bytes) -> Record | None:
+    try:
+        Versioned.require(body, most=FORMAT, name=name)
+        return Record.model_validate_json(body)
+    except ValidationError:
+        return None

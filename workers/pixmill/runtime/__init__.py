@@ -1,0 +1,1 @@
+"""Process plumbing: logs, background loops, child processes and health endpoints."""

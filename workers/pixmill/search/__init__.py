@@ -1,0 +1,1 @@
+"""Asking the index: search, duplicates, exports and thumbnails."""

@@ -1,0 +1,1 @@
+"""What Redis stores. All of it can be rebuilt from the two buckets."""

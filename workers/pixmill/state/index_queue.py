@@ -1,0 +1,136 @@
+"""What Redis knows of the index. In the ledger's namespace:
+
+unindexed:<lane>  zset    image keys whose records may have changed, by when they first did
+index:taken       hash    key -> the token of the batch that has it, unless it has changed since
+index             hash    compared: when the index was last compared with the records
+                          epoch: a token that is dropped when the index is doubted
+                          updates: how many keys have been through
+                          untidy: 1 while its files may hold what was deleted or replaced
+index:error       string  why the last update failed
+index:readers     zset    those who are reading at length, by when they are given up on
+index:writing     string  the turn to change the table
+index:upkeep      string  the turn to look after it
+
+Times are milliseconds by Redis's clock.
+"""
+
+import uuid
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+from redis import Redis
+
+from pixmill.state.lock import Turn
+
+SCRIPT = Path(__file__).with_name("index_queue.lua").read_text()
+# A reader that makes no progress for this long no longer keeps old versions from being pruned.
+READER_SECONDS = 3600
+ERROR_SECONDS = 30
+
+
+class Backlog:
+    def __init__(self, redis: Redis, namespace: str, *, lease: float) -> None:
+        self._redis: Any = redis
+        self._script = redis.register_script(SCRIPT)
+        self._lanes = [f"{namespace}unindexed:{lane}" for lane in ("live", "backfill")]
+        self._state = f"{namespace}index"
+        self.writing = Turn(redis, f"{self._state}:writing", seconds=lease)
+        self.upkeep = Turn(redis, f"{self._state}:upkeep", seconds=lease)
+
+    def now_ms(self) -> int:
+        seconds, microseconds = self._redis.time()
+        return int(seconds * 1000 + microseconds // 1000)
+
+    def _call(self, operation: str, token: str, *arguments: str | int) -> Any:
+        keys = [*self._lanes, f"{self._state}:taken", self._state]
+        return self._script(keys=keys, args=[operation, token, *arguments])
+
+    def add(self, keys: Sequence[str]) -> None:
+        if keys:
+            self._call("add", "", *keys)
+
+    def take(self, token: str, most: int) -> list[str]:
+        return list(self._call("take", token, most))
+
+    def done(self, token: str, keys: Sequence[str]) -> None:
+        self._call("done", token, *keys)
+        self._redis.delete(f"{self._state}:error")
+
+    def has_any(self, keys: Sequence[str]) -> bool:
+        return bool(keys) and any(any(self._redis.zmscore(lane, keys)) for lane in self._lanes)
+
+    def size(self) -> tuple[int, float]:
+        """How many keys wait, and the seconds that the oldest has."""
+        counts, ages = zip(*self.lanes(), strict=True)
+        return sum(counts), max(ages)
+
+    def lanes(self) -> list[tuple[int, float]]:
+        """The same for new uploads, and for the rest."""
+        pipeline = self._redis.pipeline(transaction=False).time()
+        for lane in self._lanes:
+            pipeline.zcard(lane).zrange(lane, 0, 0, withscores=True)
+        (seconds, microseconds), *replies = pipeline.execute()
+        now = seconds + microseconds / 1e6
+        return [
+            (count, max(0, now - first[0][1] / 1000) if first else 0)
+            for count, first in zip(replies[::2], replies[1::2], strict=True)
+        ]
+
+    def is_through(self, moment: int) -> bool:
+        """Whether the index has every change to the records up to `moment`."""
+        compared = self.compared()
+        return compared is not None and not any(
+            self._redis.zcount(lane, 0, max(moment, compared)) for lane in self._lanes
+        )
+
+    def updates(self) -> int:
+        return int(self._redis.hget(self._state, "updates") or 0)
+
+    def compared(self) -> int | None:
+        """None while the index may lack records that the backlog does not name."""
+        moment = self._redis.hget(self._state, "compared")
+        return None if moment is None else int(moment)
+
+    @contextmanager
+    def comparing(self) -> Iterator[None]:
+        """The block adds every key whose row is not its record's."""
+        self._redis.hsetnx(self._state, "epoch", uuid.uuid4().hex)
+        epoch = self._redis.hget(self._state, "epoch")
+        yield
+        self._call("compared", epoch or "")
+
+    def doubt(self) -> None:
+        self._redis.hdel(self._state, "compared", "epoch")
+
+    def is_untidy(self) -> bool:
+        return bool(self._redis.hget(self._state, "untidy") == "1")
+
+    def set_untidy(self, is_untidy: bool) -> None:
+        self._redis.hset(self._state, "untidy", int(is_untidy))
+
+    def error(self) -> str | None:
+        error: str | None = self._redis.get(f"{self._state}:error")
+        return error
+
+    def set_error(self, error: str) -> None:
+        self._redis.set(f"{self._state}:error", error, ex=ERROR_SECONDS)
+
+    @contextmanager
+    def reading(self) -> Iterator[Callable[[], None]]:
+        """Keep old versions of the table. Call what this yields as the reading goes on."""
+        key, name = f"{self._state}:readers", uuid.uuid4().hex
+
+        def go_on() -> None:
+            self._redis.zadd(key, {name: self.now_ms() + 1000 * READER_SECONDS})
+
+        go_on()
+        try:
+            yield go_on
+        finally:
+            self._redis.zrem(key, name)
+
+    def is_being_read(self) -> bool:
+        self._redis.zremrangebyscore(f"{self._state}:readers", 0, self.now_ms())
+        return bool(self._redis.exists(f"{self._state}:readers"))

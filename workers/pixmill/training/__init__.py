@@ -1,0 +1,1 @@
+"""Choosing, training and scoring the models of a fleet."""

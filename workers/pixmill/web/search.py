@@ -1,0 +1,68 @@
+"""Routes that ask questions of the index."""
+
+from typing import Annotated
+
+from fastapi import APIRouter, Query, Request
+from pydantic import BaseModel
+
+from pixmill.errors import BadRequest
+from pixmill.search.duplicates import Group
+from pixmill.search.hits import Page, Paging
+from pixmill.web.parts import Filtered, Limit, Offset, TheFinder
+
+router = APIRouter(tags=["finding"])
+
+
+class TagCount(BaseModel):
+    tag: str
+    count: int
+
+
+class Duplicates(BaseModel):
+    groups: list[Group]
+    # Of all pages.
+    total: int
+    spare_bytes: int
+    # Whether the index has changed since they were found. Asking again later gives the new ones.
+    stale: bool
+
+
+@router.get("/images")
+def images(
+    finder: TheFinder,
+    filters: Filtered,
+    q: Annotated[str, Query(description="What the picture shows.")] = "",
+    like: Annotated[str, Query(description="The key of an image to find others like.")] = "",
+    weak: Annotated[bool, Query(description="Give weak matches too.")] = False,
+    limit: Limit = 20,
+    offset: Offset = 0,
+) -> Page:
+    """Search by words or by an image, best first. With neither, list the newest uploads first."""
+    paging = Paging(limit=limit, offset=offset)
+    if q.strip() and like:
+        raise BadRequest("Give q or like, not both.")
+    if q.strip():
+        return finder.by_text(q, filters, paging, weak=weak)
+    return (
+        finder.by_key(like, filters, paging, weak=weak) if like else finder.browse(filters, paging)
+    )
+
+
+@router.get("/tags")
+def tags(
+    finder: TheFinder, filters: Filtered, limit: Annotated[int, Query(ge=1)] = 100
+) -> list[TagCount]:
+    """The commonest tags among the images that pass the filters."""
+    return [TagCount(tag=tag, count=count) for tag, count in finder.tags(filters)[:limit]]
+
+
+@router.get("/duplicates")
+def duplicates(
+    request: Request, filters: Filtered, limit: Limit = 20, offset: Offset = 0
+) -> Duplicates:
+    """Groups of copies, those that waste the most first."""
+    groups, stale = request.app.state.duplicates.groups(filters)
+    spare = sum(group.spare_bytes for group in groups)
+    return Duplicates(
+        groups=groups[offset : offset + limit], total=len(groups), spare_bytes=spare, stale=stale
+    )
