@@ -28,10 +28,10 @@ def page(query: str, size: int) -> bytes:
 
 def measure(size: int) -> None:
     with new_fleet() as fleet, Proxy(fleet.servers.stack.address("minio"), keep=False) as proxy:
-        mill = fleet.mill
+        app = fleet.app
         proxy.meddle = lambda one: one.path == f"/{fleet.images}" and (200, page(one.query, size))
-        mill.configure(lambda old: old.with_intake(scanned=old.intake.scanned_with("")))
-        empty, started = mill.redis.info("memory")["used_memory"], time.monotonic()
+        app.configure(lambda old: old.with_intake(scanned=old.intake.scanned_with("")))
+        empty, started = app.redis.info("memory")["used_memory"], time.monotonic()
         dispatcher, waits = fleet.dispatcher(AWS_ENDPOINT_URL=proxy.url), []
 
         def has_ended() -> bool:
@@ -44,7 +44,7 @@ def measure(size: int) -> None:
         seconds, asked = time.monotonic() - started, time.monotonic()
         assert fleet.json("status")["pending"] == size
         command = time.monotonic() - asked
-        each = (mill.redis.info("memory")["used_memory"] - empty) / size
+        each = (app.redis.info("memory")["used_memory"] - empty) / size
         print(
             f"  {size:9,} keys: {seconds:.0f} s, dispatcher {peak_bytes(dispatcher) / 1e6:.0f} MB, "
             f"Redis {each:.0f} bytes an image. Status meanwhile took at most "

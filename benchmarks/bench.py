@@ -38,14 +38,14 @@ def simulated(seconds: float) -> dict[str, object]:
 
 def put_all(fleet: Fleet, objects: Iterable[tuple[str, bytes]]) -> None:
     def put(pair: tuple[str, bytes]) -> None:
-        fleet.mill.images.write(*pair, replacing=None, content_type="image/jpeg")
+        fleet.app.images.write(*pair, replacing=None, content_type="image/jpeg")
 
     with ThreadPoolExecutor(4) as threads:
         list(threads.map(put, objects))
 
 
 def done(fleet: Fleet) -> int:
-    return sum(n for (state, _), n in fleet.mill.ledger.counts().items() if state is State.DONE)
+    return sum(n for (state, _), n in fleet.app.ledger.counts().items() if state is State.DONE)
 
 
 def rate_of(order: Callable[[], object], finished: Callable[[], int], count: int) -> float:
@@ -63,7 +63,7 @@ def rate_of(order: Callable[[], object], finished: Callable[[], int], count: int
 
 
 def scan_rate(fleet: Fleet, prefix: str, count: int) -> float:
-    return rate_of(lambda: list(intake.scan(fleet.mill, prefix)), lambda: done(fleet), count)
+    return rate_of(lambda: list(intake.scan(fleet.app, prefix)), lambda: done(fleet), count)
 
 
 def cpu_seconds(*running: Running) -> float:

@@ -98,7 +98,7 @@ def run(options: Namespace) -> None:
             # Their tags are made first, off the clock.
             captioner.freeze()
             fleet.json("scan", f"{number}/")
-            eventually(lambda: fleet.mill.ledger.counts()[State.WAITING, Stage.CAPTION] == each)
+            eventually(lambda: fleet.app.ledger.counts()[State.WAITING, Stage.CAPTION] == each)
             ours.append(rate_of(captioner.thaw, lambda: done(fleet), each))
 
             numbers = range(number * each, (number + 1) * each)

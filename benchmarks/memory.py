@@ -28,7 +28,7 @@ def main() -> None:
             for number, path in islice(uploads, options.count // STEPS):
                 fleet.put(f"{number}{path.suffix}", path.read_bytes())
             done = options.count // STEPS * step
-            fleet.settle(done=done, seconds=3600)
+            fleet.wait_for_counts(done=done, seconds=3600)
             sizes = {member.pid: member.memory_info().rss // 10**6 for member in worker.family()}
             print(f"{done:6,} images: {sum(sizes.values()):,} MB, by process {sizes}", flush=True)
 

@@ -47,7 +47,7 @@ def run(options: Namespace) -> None:
         at_first = {one: cpu_seconds(one) for one in working[:2]}
 
         def pause(paused: bool) -> None:
-            fleet.mill.configure(lambda config: config.with_intake(paused=paused))
+            fleet.app.configure(lambda config: config.with_intake(paused=paused))
 
         for number in range(options.rounds):
             keys = [f"{number}/{n}.jpg" for n in range(count)]

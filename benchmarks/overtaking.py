@@ -9,7 +9,7 @@ from argparse import Namespace
 from benchmarks.bench import CORES, new_fleet, put_all, spread
 from benchmarks.photos import web_jpegs
 from harness.rig import Fleet, eventually
-from pixmill.state.entries import Lane, Sighting
+from pixmill.state.entries import ObjectChange, Priority
 from pixmill.state.ledger import PAGE
 
 STORED = 750 * CORES
@@ -19,27 +19,27 @@ UPLOADS = 8
 def seconds_to_tags(fleet: Fleet, key: str, jpeg: bytes) -> float:
     started = time.monotonic()
     fleet.put(key, jpeg)
-    eventually(lambda: fleet.mill.records.read(key).record)
+    eventually(lambda: fleet.app.records.read(key).record)
     return time.monotonic() - started
 
 
 def run(options: Namespace) -> None:
     jpegs = web_jpegs(options.images, 100)
     with new_fleet(events=True, captions=True, listing_interval=3600) as fleet:
-        mill, keys = fleet.mill, [f"old/{n:07}.jpg" for n in range(round(options.share * 100_000))]
+        app, keys = fleet.app, [f"old/{n:07}.jpg" for n in range(round(options.share * 100_000))]
         put_all(fleet, ((key, jpegs[n % 100]) for n, key in enumerate(keys[:STORED])))
         fleet.next_second()
         fleet.dispatcher()
         fleet.worker("analyze,caption,index", faults=False)
         for size in (len(keys) // 10, len(keys)):
             for at in range(0, size, PAGE):
-                sightings = [
-                    Sighting(key=key, etag="old") for key in keys[at : min(size, at + PAGE)]
+                changes = [
+                    ObjectChange(key=key, etag="old") for key in keys[at : min(size, at + PAGE)]
                 ]
                 # Those that have been worked on are passed over.
-                known = mill.ledger.entries([one.key for one in sightings])
-                new = [one for one, entry in zip(sightings, known, strict=True) if not entry]
-                mill.ledger.admit(new, mill.ledger.config(), Lane.BACKFILL)
+                known = app.ledger.entries([one.key for one in changes])
+                new = [one for one, entry in zip(changes, known, strict=True) if not entry]
+                app.ledger.admit(new, app.ledger.config(), Priority.BACKFILL)
             waits = []
             for number in range(UPLOADS):
                 time.sleep(0.4 * number)  # so that they arrive at all points of a batch

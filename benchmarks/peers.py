@@ -58,8 +58,8 @@ class Contest:
         fleet = self.fleet
         self._reset()
         running = [fleet.dispatcher(), fleet.worker("analyze,index", faults=False)]
-        self._rate(lambda: list(intake.scan(fleet.mill, "warm-up/")), self.warm_up)
-        rate = self._rate(lambda: list(intake.scan(fleet.mill, "timed/")), keys)
+        self._rate(lambda: list(intake.scan(fleet.app, "warm-up/")), self.warm_up)
+        rate = self._rate(lambda: list(intake.scan(fleet.app, "timed/")), keys)
         for process in running:
             process.terminate()
         stored = {key: fleet.record(key)["embeddings"][0]["vector"] for key in keys}
@@ -75,10 +75,10 @@ class Contest:
             WORDS=str(self.fleet.folder / "words.npz"),
             THREADS=str(max(1, CORES // processes)),
         )
-        with Celery(broker=self.fleet.mill.redis_url) as app:
+        with Celery(broker=self.fleet.app.redis_url) as celery:
 
             def rate_for(some: list[str]) -> float:
-                return self._rate(lambda: [app.send_task("tag", [key]) for key in some], some)
+                return self._rate(lambda: [celery.send_task("tag", [key]) for key in some], some)
 
             rate_for(self.warm_up)
             rate = rate_for(keys)
@@ -126,20 +126,20 @@ class Contest:
         return fleet.processes[-1]
 
     def _vectors(self, keys: list[str]) -> dict[str, np.ndarray]:
-        records = (json.loads(self.fleet.mill.results.read(f"records/{key}")[1]) for key in keys)
+        records = (json.loads(self.fleet.app.results.read(f"records/{key}")[1]) for key in keys)
         return {key: np.array(one["vector"]) for key, one in zip(keys, records, strict=True)}
 
     def _rate(self, order: Callable[[], object], keys: list[str]) -> float:
         return rate_of(order, self._records, len(keys))
 
     def _records(self) -> int:
-        return sum(map(len, self.fleet.mill.results.pages("records/")))
+        return sum(map(len, self.fleet.app.results.pages("records/")))
 
     def _reset(self) -> None:
         fleet = self.fleet
         for key in fleet.listing(fleet.results):
-            fleet.mill.results.delete(key)
-        fleet.mill.redis.flushall()
+            fleet.app.results.delete(key)
+        fleet.app.redis.flushall()
         # So that the objects are older than the new config, and wait for the order.
         fleet.next_second()
 

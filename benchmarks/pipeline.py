@@ -53,7 +53,7 @@ def run(options: Namespace) -> None:
             before = np.array([cpu_seconds(part) for part in parts.values()])
             started = time.monotonic()
             scan_rate(fleet, f"{number}/", count)
-            eventually(lambda: not fleet.mill.backlog.size()[0])
+            eventually(lambda: not fleet.app.index_queue.size()[0])
             whole.append(count / (time.monotonic() - started))
             spent.append(
                 (np.array([cpu_seconds(part) for part in parts.values()]) - before) / count

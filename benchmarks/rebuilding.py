@@ -22,9 +22,9 @@ def store(fleet: Fleet, model: Record, numbers: range) -> None:
 
     def copy(number: int) -> None:
         key = f"archive/{number // 1000:03}/IMG_{number:07}.jpg"
-        fleet.mill.images.write(key, JPEG, replacing=None)
+        fleet.app.images.write(key, JPEG, replacing=None)
         record = text.replace(model.source.key, key).encode()
-        fleet.mill.results.write(record_key(fleet.images, key), record, replacing=None)
+        fleet.app.results.write(record_key(fleet.images, key), record, replacing=None)
 
     with ThreadPoolExecutor(8) as threads:
         list(threads.map(copy, numbers))
@@ -33,7 +33,7 @@ def store(fleet: Fleet, model: Record, numbers: range) -> None:
 def time_rebuild(fleet: Fleet, size: int) -> None:
     running = [fleet.dispatcher(), fleet.worker(faults=False)]
     started = time.monotonic()
-    fleet.mill.redis.flushall()
+    fleet.app.redis.flushall()
     while not ((status := fleet.status()).is_idle and status.done == size):
         assert time.monotonic() - started < 1800, fleet.logs()
         time.sleep(0.5)
@@ -51,7 +51,7 @@ def time_rebuild(fleet: Fleet, size: int) -> None:
 def count_listing(fleet: Fleet) -> None:
     with Proxy(fleet.servers.stack.address("minio")) as proxy:
         running = [fleet.worker(faults=False, AWS_ENDPOINT_URL=proxy.url)]
-        fleet.mill.ledger.call_for_listing()
+        fleet.app.ledger.call_for_listing()
         started = time.monotonic()
         running.append(fleet.dispatcher(AWS_ENDPOINT_URL=proxy.url))
         eventually(lambda: fleet.status().is_idle, seconds=1800)
@@ -68,10 +68,10 @@ def run(options: Namespace) -> None:
         fleet.put("model.jpg", JPEG)
         running = [fleet.dispatcher(), fleet.worker(faults=False)]
         fleet.json("scan")
-        fleet.settle(done=1)
+        fleet.wait_for_counts(done=1)
         for process in running:
             process.terminate()
-        model, stored = fleet.mill.records.existing("model.jpg"), 1
+        model, stored = fleet.app.records.existing("model.jpg"), 1
         for size in (round(options.share * whole) for whole in (10_000, 100_000)):
             store(fleet, model, range(stored, size))
             stored = size

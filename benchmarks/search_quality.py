@@ -113,7 +113,7 @@ def main() -> None:
         for key, original in planted.items():
             fleet.put(key, copy_of(data / original, chance))
         indexed(fleet, seconds=3600, done=len(captions) + len(corel) + PLANTED)
-        finder = Finder(fleet.mill)
+        finder = Finder(fleet.app)
         report_duplicates(fleet, planted)
         report_search(finder, captions)
         report_delay(fleet, finder)

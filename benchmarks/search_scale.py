@@ -19,8 +19,8 @@ import pyarrow as pa
 from benchmarks.bench import new_fleet, peak_of
 from benchmarks.search_quality import first_captions
 from harness.rig import Fleet
-from pixmill.app import Mill
-from pixmill.index.compaction import tidy
+from pixmill.app import App
+from pixmill.index.compaction import compact
 from pixmill.index.filters import Filters
 from pixmill.index.rebuilding import catch_up
 from pixmill.index.rows import rows_of, vector_column
@@ -35,7 +35,7 @@ from pixmill_models.labels import read_labels
 from pixmill_models.pixels import Vectors, unit
 from pixmill_models.samples import bundled_photo
 from pixmill_models.sources import File, Labelled
-from pixmill_models.text.queries import NO_BAR
+from pixmill_models.text.queries import NO_THRESHOLDS
 
 QUERIES = 100
 CHUNK = 25_000
@@ -62,8 +62,8 @@ def training_images(data: Path) -> list[Path]:
 class Collection:
     """A table that grows, and the exact answers to the queries."""
 
-    def __init__(self, mill: Mill, model: Record, seeds: Vectors, queries: Vectors) -> None:
-        self._index, self._table = Index(mill), catch_up(mill)
+    def __init__(self, app: App, model: Record, seeds: Vectors, queries: Vectors) -> None:
+        self._index, self._table = Index(app), catch_up(app)
         self._chance, self._seeds, self._queries = np.random.default_rng(0), seeds, queries
         sizes, axes = np.linalg.eigh(np.cov(seeds.T))
         self._spread = (axes * np.sqrt(sizes.clip(0))).T.astype(np.float32)
@@ -83,8 +83,8 @@ class Collection:
             self._table.add(self._rows(vectors))
             self.size += count
 
-    def tidy(self) -> None:
-        tidy(self._index, self._table)
+    def compact(self) -> None:
+        compact(self._index, self._table)
 
     def truth(self) -> list[set[str]]:
         rows = (
@@ -111,12 +111,14 @@ def ask(variables: dict[str, str], queries: Vectors, truth: list[set[str]]) -> N
     """In a process of its own, which holds the text tower too, as `pixmill web` does."""
     os.environ.clear()
     os.environ.update(variables)
-    finder = Finder(Mill(read_settings()))
+    finder = Finder(App(read_settings()))
     text_queries(SIGLIP2).vector("a cat")
 
     def timed(vector: Vectors, where: str | None) -> tuple[float, set[str]]:
         started = time.perf_counter()
-        page = finder.by_vector(SIGLIP2.name, vector, NO_BAR, where, Paging(limit=10), weak=True)
+        page = finder.by_vector(
+            SIGLIP2.name, vector, NO_THRESHOLDS, where, Paging(limit=10), weak=True
+        )
         return 1000 * (time.perf_counter() - started), {hit.key for hit in page.hits}
 
     # Other queries than the timed ones warm it.
@@ -162,16 +164,14 @@ def main() -> None:
     with new_fleet(events=True) as fleet:
         running = [fleet.dispatcher(), fleet.worker(faults=False)]
         fleet.put("model.png", bundled_photo("chelsea.png").read_bytes())
-        fleet.settle(done=1)
+        fleet.wait_for_counts(done=1)
         for process in running:
             process.terminate()
-        collection = Collection(
-            fleet.mill, fleet.mill.records.existing("model.png"), seeds, queries
-        )
+        collection = Collection(fleet.app, fleet.app.records.existing("model.png"), seeds, queries)
         for size in options.sizes:
             collection.grow(size)
             started = time.monotonic()
-            collection.tidy()
+            collection.compact()
             print(f"{size:,} vectors, indexed in {time.monotonic() - started:.0f} s:", flush=True)
             report(fleet, collection, queries)
         collection.grow(collection.size + 300, step=20)

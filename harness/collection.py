@@ -32,9 +32,9 @@ def fill(fleet, images, *, queues="analyze,index", **counts):
 
 
 def indexed(fleet, **counts):
-    fleet.settle(**counts)
-    moment = fleet.mill.backlog.now_ms()
-    eventually(lambda: fleet.mill.backlog.is_through(moment), what=fleet.logs)
+    fleet.wait_for_counts(**counts)
+    moment = fleet.app.index_queue.now_ms()
+    eventually(lambda: fleet.app.index_queue.is_through(moment), what=fleet.logs)
 
 
 def keys(page):

@@ -17,7 +17,7 @@ import boto3
 import psutil
 from botocore.config import Config
 
-from pixmill.app import Mill
+from pixmill.app import App
 from pixmill.errors import PixmillError
 from pixmill.local import servers
 from pixmill.local.home import Home, Stack
@@ -162,9 +162,9 @@ class Fleet:
         self.s3 = self.client()
         self.s3.create_bucket(Bucket=self.images)
         self.s3.create_bucket(Bucket=self.results)
-        self.mill = self.open_mill()
+        self.app = self.open_app()
         if events:
-            self.mill.images.send_events_to(servers.EVENTS_ARN)
+            self.app.images.send_events_to(servers.EVENTS_ARN)
 
     def __enter__(self):
         return self
@@ -172,17 +172,17 @@ class Fleet:
     def __exit__(self, *_):
         for process in self.processes:
             process.kill()
-        self.mill.redis.close()
+        self.app.redis.close()
         self.s3.close()
 
     def set(self, **settings):
         self.variables |= as_variables(settings)
 
-    def open_mill(self, **settings):
+    def open_app(self, **settings):
         with mock.patch.dict(os.environ, self.variables | as_variables(settings), clear=True):
-            mill = Mill(read_settings())
-            assert mill.images  # which reads the environment
-            return mill
+            app = App(read_settings())
+            assert app.images  # which reads the environment
+            return app
 
     def client(self, service="s3", endpoint=None):
         with mock.patch.dict(os.environ, self.variables, clear=True):
@@ -213,10 +213,10 @@ class Fleet:
 
         def has_loaded():
             assert worker.process.poll() is None, worker.log.read_text()
-            slots, plan = self.mill.roster.alive(), self.mill.ledger.plan()
+            processes, models_digest = self.app.workers.alive(), self.app.ledger.models_digest()
             pids = {member.pid for member in worker.family()}
-            ours = [slot for slot in slots if slot.pid in pids]
-            return all(ready(ours, stage, plan) for stage in queues.split(","))
+            ours = [process for process in processes if process.pid in pids]
+            return all(ready(ours, stage, models_digest) for stage in queues.split(","))
 
         if wait:
             eventually(has_loaded, seconds=600, what=worker.log.read_text)
@@ -256,29 +256,29 @@ class Fleet:
     # Progress
 
     def status(self):
-        return read_status(self.mill)
+        return read_status(self.app)
 
-    def settle(self, *, seconds=60, **counts):
+    def wait_for_counts(self, *, seconds=60, **counts):
         """Wait until nothing is pending and the counts are these. Those left out are zero."""
         wanted = {"done": 0, "failed": 0, "skipped": 0} | counts
 
-        def has_settled():
+        def is_reached():
             status = self.status()
             return status.is_idle and status.model_dump(include=set(wanted)) == wanted
 
-        eventually(has_settled, seconds=seconds, what=lambda: f"{self.status()}\n{self.logs()}")
+        eventually(is_reached, seconds=seconds, what=lambda: f"{self.status()}\n{self.logs()}")
 
     def next_second(self):
         """Storage tells time in whole seconds. After this, what it holds counts as older."""
-        now = self.mill.images.now()
-        eventually(lambda: self.mill.images.now() > now)
+        now = self.app.images.now()
+        eventually(lambda: self.app.images.now() > now)
 
     def list_now(self):
-        self.mill.ledger.call_for_listing()
-        eventually(lambda: self.mill.ledger.last_listing()[0])
+        self.app.ledger.call_for_listing()
+        eventually(lambda: self.app.ledger.last_listing()[0])
 
     def outcomes(self, stage="analyze"):
-        counts = self.mill.ledger.outcomes()
+        counts = self.app.ledger.outcomes()
         return {str(outcome): count for (of, outcome), count in counts.items() if of == stage}
 
     def decoded(self):

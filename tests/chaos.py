@@ -134,16 +134,16 @@ class Faults:
         self._fleet.servers.start(name)
 
     def wipe_redis(self):
-        self._fleet.mill.redis.flushall()
+        self._fleet.app.redis.flushall()
 
     def lose_events(self):
         for _ in range(200):
-            self._fleet.mill.redis.delete(self._fleet.mill.settings.events_key)
+            self._fleet.app.redis.delete(self._fleet.app.settings.events_key)
             time.sleep(0.01)
 
     def replay_events(self):
         """Late, twice, backwards, and with nonsense among them."""
-        redis, key = self._fleet.mill.redis, self._fleet.mill.settings.events_key
+        redis, key = self._fleet.app.redis, self._fleet.app.settings.events_key
         seen = []
         for _ in range(100):
             seen += redis.lrange(key, 0, 1)
@@ -224,7 +224,7 @@ def _wait_for_quiet(fleet, recovery):
     quiet = 3 * RECOVERY["listing_interval"] if recovery else 15
     while time.monotonic() - since < quiet:
         if (
-            now := (_counts(fleet), fleet.mill.ledger.outcomes(), fleet.mill.backlog.size()[0])
+            now := (_counts(fleet), fleet.app.ledger.outcomes(), fleet.app.index_queue.size()[0])
         ) != last:
             last, since = now, time.monotonic()
         time.sleep(1)

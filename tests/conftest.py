@@ -53,7 +53,7 @@ def new_fleet(tmp_path, small_settings):
 @pytest.fixture(scope="module")
 def module_fleet(servers, small_settings, tmp_path_factory):
     with Fleet(servers, tmp_path_factory.mktemp("fleet"), **small_settings) as made:
-        made.mill.redis.flushall()
+        made.app.redis.flushall()
         yield made
 
 
@@ -61,7 +61,7 @@ def module_fleet(servers, small_settings, tmp_path_factory):
 def fleet(servers, new_fleet):
     with new_fleet(servers) as made:
         # The events of earlier tests' buckets.
-        made.mill.redis.flushall()
+        made.app.redis.flushall()
         yield made
 
 

@@ -75,7 +75,7 @@ def load_once_there_is(gate):
 def never_list():
     from pixmill.dispatcher import listing
 
-    listing.list_if_due = lambda mill: None
+    listing.list_if_due = lambda app: None
 
 
 if "NO_LISTING" in os.environ:

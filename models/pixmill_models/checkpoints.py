@@ -7,7 +7,7 @@ from functools import cache
 from pathlib import Path
 from typing import Any
 
-from pixmill_models.runtime.cache import cache_folder, replacing, turn_at
+from pixmill_models.runtime.cache import cache_folder, lock_for, replacing
 from pixmill_models.runtime.errors import ModelError, first_line
 
 # Weights, configuration and tokenizer. No pickles, and none of a repository's other exports.
@@ -103,7 +103,7 @@ class Checkpoint:
                 f"Cannot download {self.source} ({first_line(error)}). {REMEDY}"
             ) from error
         marker = self.cache / "downloaded"
-        with turn_at(marker), replacing(marker) as draft:
+        with lock_for(marker), replacing(marker) as draft:
             draft.write_text(str(folder))
         return Path(str(folder))
 

@@ -130,7 +130,7 @@ class _Vectors:
         self._extractor = extractor
         self._cache = cache
         self._context = context
-        self._turn = threading.Lock()
+        self._lock = threading.Lock()
         self._loaded: Embedder | None = None
 
     def of(self, images: Sequence[Labelled]) -> list[Prepared | str]:
@@ -144,7 +144,7 @@ class _Vectors:
             embedder, pixels = self._embedder(), list(new.values())
             size = embedder.batch_size
             parts = (pixels[start : start + size] for start in range(0, len(pixels), size))
-            with nullcontext() if self._extractor.takes_one_core else self._turn:
+            with nullcontext() if self._extractor.takes_one_core else self._lock:
                 vectors = [row for part in parts for row in in_parts(embedder.embed, part)]
             self._cache.put(dict(zip(new, unit(np.stack(vectors)), strict=True)))
         return [
@@ -176,7 +176,7 @@ class _Vectors:
 
     def _embedder(self) -> Embedder:
         if self._loaded is None:
-            with self._turn:
+            with self._lock:
                 self._loaded = self._loaded or self._extractor.load()
         return self._loaded
 

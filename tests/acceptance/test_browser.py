@@ -146,7 +146,7 @@ def test_a_hostile_name_stays_text_everywhere_even_on_a_phone(fleet, page):
 
 
 def test_a_grid_of_100_000_holds_few_tiles_and_the_keyboard_reaches_the_last(fleet, page):
-    table, facts = catch_up(fleet.mill), ImageFacts(format="JPEG", width=1, height=1, taken_at=None)
+    table, facts = catch_up(fleet.app), ImageFacts(format="JPEG", width=1, height=1, taken_at=None)
     sources = (Source(bucket="b", key=f"{n:06}.jpg", etag="1", bytes=1) for n in range(100_000))
     append(table, [Stored(record=Record(source=one, image=facts), etag="1") for one in sources])
     page.goto(start_web(fleet))

@@ -64,7 +64,7 @@ def test_every_panel_has_a_value_and_the_throughput_is_that_of_the_records(
     for seed in range(60):
         fleet.put(f"{seed}.jpg", picture(seed))
     fleet.put("bad.jpg", b"not a picture")
-    fleet.settle(done=60, failed=1)
+    fleet.wait_for_counts(done=60, failed=1)
     written = sum(bool(fleet.record(key).get("tags")) for key in fleet.listing(fleet.images))
 
     def agrees():
@@ -95,8 +95,8 @@ def test_stopping_the_worker_fires_an_alert_and_starting_it_ends_that(breakable,
     fleet, url = breakable, watched()
     worker = fleet.worker("analyze,index")
     fleet.put("before.jpg", picture(1))
-    fleet.settle(done=1)
-    eventually(lambda: not fleet.mill.backlog.size()[0])
+    fleet.wait_for_counts(done=1)
+    eventually(lambda: not fleet.app.index_queue.size()[0])
     worker.kill()
     fleet.put("after.jpg", picture(2))
 

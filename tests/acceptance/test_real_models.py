@@ -50,9 +50,9 @@ def test_words_find_their_picture_and_an_absent_thing_finds_none(backbone):
     present = ["Astronaut", "a tabby cat stares into the camera", "espresso", "rocket launch"]
     for number, text in enumerate(present):
         cosines = vectors @ queries.vector(text)
-        assert (cosines.argmax(), cosines.max() >= queries.bar.best) == (number, True)
+        assert (cosines.argmax(), cosines.max() >= queries.thresholds.best) == (number, True)
     for text in ("giraffe", "two boys play football on a beach"):
-        assert (vectors @ queries.vector(text)).max() < queries.bar.best
+        assert (vectors @ queries.vector(text)).max() < queries.thresholds.best
 
 
 def test_a_users_word_gets_the_same_score_in_any_list_and_none_where_it_is_absent(backbone):

@@ -71,12 +71,12 @@ def test_the_main_job_passes_on_seaweedfs_by_listing_alone(servers, seaweed_url,
         fleet.put("goes.jpg", picture(2))
         fleet.put("broken.jpg", b"not a photo")
         fleet.put("notes.txt", b"nor is this")
-        fleet.settle(done=3, failed=1, skipped=1, seconds=300)
+        fleet.wait_for_counts(done=3, failed=1, skipped=1, seconds=300)
 
         fleet.put("changes.jpg", bundled_photo("rocket.jpg").read_bytes())
         fleet.delete("goes.jpg")
         fleet.list_now()
-        fleet.settle(done=2, failed=1, skipped=1, seconds=300)
+        fleet.wait_for_counts(done=2, failed=1, skipped=1, seconds=300)
 
         assert audit(fleet, captions=True) == []
         assert fleet.outcomes()["done"] == 4

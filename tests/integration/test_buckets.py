@@ -21,13 +21,13 @@ def test_an_overwritten_image_is_redone_and_a_deleted_one_loses_its_record(fleet
     fleet.worker()
     for seed, key in enumerate(["a.jpg", "b.jpg", "c.jpg", "d"]):
         fleet.put(key, picture(seed))
-    fleet.settle(done=4)
+    fleet.wait_for_counts(done=4)
 
     fleet.put("a.jpg", picture(10))
     fleet.delete("b.jpg")
     fleet.put("c.jpg", b"no longer an image")
     fleet.put("d", b"nor this, and it has no such name")
-    fleet.settle(done=1, failed=1, skipped=1)
+    fleet.wait_for_counts(done=1, failed=1, skipped=1)
 
     assert fleet.record("a.jpg")["source"]["sha256"] == sha256(picture(10))
     assert audit(fleet) == []
@@ -52,7 +52,7 @@ def test_any_legal_key_gets_its_record(fleet):
     fleet.worker()
     for seed, key in enumerate(keys):
         fleet.put(key, picture(seed))
-    fleet.settle(done=len(keys))
+    fleet.wait_for_counts(done=len(keys))
     assert audit(fleet) == []
     assert fleet.json("show", keys[8])["source"]["key"] == keys[8]
     assert fleet.json("status", "--prefix", "glob[*]\\")["done"] == 1
@@ -60,9 +60,9 @@ def test_any_legal_key_gets_its_record(fleet):
     # With no event and no ledger, only its hashed record says that the image was there.
     fleet.processes[0].kill()
     fleet.delete(keys[8])
-    fleet.mill.redis.flushall()
+    fleet.app.redis.flushall()
     fleet.dispatcher()
-    fleet.settle(done=len(keys) - 1)
+    fleet.wait_for_counts(done=len(keys) - 1)
     assert audit(fleet) == []
     assert len(fleet.decoded()) == len(keys)
 
@@ -82,15 +82,15 @@ def test_what_is_not_an_image_is_skipped_and_not_downloaded(fleet):
     for key, body in others.items():
         fleet.put(key, body)
     fleet.put("folder/an-image-all-the-same.bin", picture(1, format="PNG", size=(1, 1)))
-    fleet.settle(done=1, skipped=len(others))
+    fleet.wait_for_counts(done=1, skipped=len(others))
 
     assert len(fleet.listing(fleet.results, "records/")) == 1
-    (slot,) = fleet.mill.roster.alive()
-    assert total(scrape(slot.metrics), "pixmill_read_bytes_total") < 20_000
+    (process,) = fleet.app.workers.alive()
+    assert total(scrape(process.metrics), "pixmill_read_bytes_total") < 20_000
 
     fleet.delete("folder/")
     fleet.delete("folder/clip.mp4")
-    fleet.settle(done=1, skipped=len(others) - 2)
+    fleet.wait_for_counts(done=1, skipped=len(others) - 2)
 
 
 def test_a_versioned_bucket_is_followed_through_delete_markers_and_rollbacks(fleet):
@@ -109,13 +109,13 @@ def test_a_versioned_bucket_is_followed_through_delete_markers_and_rollbacks(fle
     second = fleet.s3.put_object(**where, Body=picture(2))["VersionId"]
     record_is_of(picture(2))
     marker = fleet.s3.delete_object(**where)["VersionId"]
-    fleet.settle()
+    fleet.wait_for_counts()
     assert fleet.record("a.jpg") is None
     fleet.s3.delete_object(**where, VersionId=marker)
     record_is_of(picture(2))
     fleet.s3.delete_object(**where, VersionId=second)
     record_is_of(picture(1))
-    fleet.settle(done=1)
+    fleet.wait_for_counts(done=1)
 
 
 def test_expiring_an_old_version_takes_no_older_image_in(fleet):
@@ -141,9 +141,9 @@ def test_a_large_multipart_upload_is_done_once(fleet):
     image = picture(1, format="BMP", size=(4000, 3000))
     parts = TransferConfig(multipart_threshold=2**23, multipart_chunksize=2**23)
     fleet.s3.upload_fileobj(io.BytesIO(image), fleet.images, "big.bmp", Config=parts)
-    fleet.settle(done=1)
+    fleet.wait_for_counts(done=1)
     fleet.list_now()
-    fleet.settle(done=1)
+    fleet.wait_for_counts(done=1)
 
     source = fleet.record("big.bmp")["source"]
     assert (source["etag"][-2:], source["sha256"]) == ("-5", sha256(image))
@@ -156,7 +156,7 @@ def test_denied_access_has_its_own_code(fleet, servers, tmp_path):
 
     etag = fleet.put("private/a.jpg", picture(1))
     fleet.put("public/b.jpg", picture(2))
-    fleet.settle(done=1, failed=1)
+    fleet.wait_for_counts(done=1, failed=1)
 
     record = fleet.record("private/a.jpg")
     assert (record["error"]["code"], record["source"]["etag"]) == ("access_denied", etag)
@@ -180,14 +180,14 @@ def test_archived_objects_and_unusable_kms_keys_have_their_own_codes(fleet, prox
     for seed, key in enumerate(images):
         fleet.put(key, picture(seed))
     fleet.put("cold.mp4", b"a video")
-    fleet.settle(failed=3, skipped=1)
+    fleet.wait_for_counts(failed=3, skipped=1)
     codes = [fleet.record(key)["error"]["code"] for key in images]
     assert fleet.record("cold.mp4") is None
     assert codes == ["archived", "kms_key_unusable", "kms_key_unusable"]
 
     answers.clear()
     assert fleet.json("retry") == {"queued": 3}
-    fleet.settle(done=3, skipped=1)
+    fleet.wait_for_counts(done=3, skipped=1)
     assert audit(fleet) == []
 
 
@@ -198,7 +198,7 @@ def test_a_rate_limit_spreads_the_work_over_time(fleet):
     started = time.monotonic()
     for seed in range(20):
         fleet.put(f"{seed}.jpg", picture(seed))
-    fleet.settle(done=20)
+    fleet.wait_for_counts(done=20)
 
     # A second's worth may go at once. No machine is too slow for this to hold.
     assert time.monotonic() - started >= (20 - 5) / 5
@@ -245,14 +245,14 @@ def test_aws_events_arrive_through_sqs(servers, new_fleet, tmp_path):
         assert fleet.json("connect")["added"] is True
         fleet.dispatcher()
         fleet.worker("analyze,index")
-        fleet.settle()
+        fleet.wait_for_counts()
         sqs.send_message(QueueUrl=url, MessageBody="not JSON")
         keys = ["a b+c.jpg", "odd//../path.jpg"]
         for seed, key in enumerate(keys):
             fleet.put(key, picture(seed))
-        fleet.settle(done=2)
+        fleet.wait_for_counts(done=2)
         fleet.delete(keys[0])
-        fleet.settle(done=1)
+        fleet.wait_for_counts(done=1)
 
         assert audit(fleet) == []
         events = [one for one in fleet.json("doctor") if one["check"] == "events"]

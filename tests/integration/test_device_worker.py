@@ -27,9 +27,9 @@ def test_its_records_are_those_of_a_worker_that_decodes_on_the_cpu(fleet, device
             fleet.worker(precision="fp32" if device == "cpu" else "auto", **settings),
             len(fleet.processes) - 1,
         )
-        fleet.settle(done=21 * rounds, failed=2 * rounds, seconds=300)
-        slot, *_ = fleet.mill.roster.alive()
-        metrics = scrape(slot.metrics)
+        fleet.wait_for_counts(done=21 * rounds, failed=2 * rounds, seconds=300)
+        process, *_ = fleet.app.workers.alive()
+        metrics = scrape(process.metrics)
         worker.terminate()
 
     assert sorted(fleet.decoded()) == sorted(map(sha256, OTHERS.values()))

@@ -14,7 +14,7 @@ from pixmill.doctor import events, examine
 
 def faults(fleet, check, *, upload=False, **settings):
     """The level of each thing that `check` finds wrong, and all that it says of them."""
-    found = examine(fleet.open_mill(**settings), upload=upload)
+    found = examine(fleet.open_app(**settings), upload=upload)
     wrong = [one for name, one in found if name == check and one.level != "ok"]
     assert all(one.remedy for one in wrong if one.level != "skipped")
     return [one.level for one in wrong], " ".join(f"{one.message} {one.remedy}" for one in wrong)
@@ -39,7 +39,7 @@ def test_a_sound_fleet_passes_and_its_image_bucket_is_written_to_only_when_asked
     assert (result.returncode, "An upload's event arrived" in result.stdout) == (0, True)
     assert list(fleet.listing(fleet.images)) == ["a.jpg"]
     assert fleet.listing(fleet.results, "doctor/") == {}
-    fleet.settle(done=1)
+    fleet.wait_for_counts(done=1)
 
 
 def test_one_fault_does_not_hide_the_others_and_no_password_is_shown(fleet):
@@ -53,12 +53,12 @@ def test_one_fault_does_not_hide_the_others_and_no_password_is_shown(fleet):
 
 
 def test_redis_that_evicts_or_is_full(breakable):
-    redis = breakable.mill.redis
+    redis = breakable.app.redis
     redis.config_set("maxmemory-policy", "allkeys-lru")
     assert_fault(faults(breakable, "redis"), "problem", "allkeys-lru", "noeviction")
     redis.config_set("maxmemory-policy", "noeviction")
     redis.setrange("ballast", 50_000_000, "x")
-    redis.config_set("maxmemory", int(1.1 * breakable.mill.redis_memory()[0]))
+    redis.config_set("maxmemory", int(1.1 * breakable.app.redis_memory()[0]))
     assert_fault(faults(breakable, "redis"), "warning", "of its memory")
     redis.config_set("maxmemory", 1000)
     assert_fault(faults(breakable, "redis"), "problem", "refuses a write", "maxmemory")
@@ -106,7 +106,7 @@ def test_storage_that_ignores_or_refuses_conditions(fleet, proxy):
 
 
 def test_events_that_are_not_wired_or_go_astray(fleet, monkeypatch):
-    elsewhere = fleet.mill.redis_url.removesuffix("/0") + "/3"
+    elsewhere = fleet.app.redis_url.removesuffix("/0") + "/3"
     assert_fault(faults(fleet, "events", redis_url=elsewhere), "problem", "database 0")
 
     fleet.dispatcher(events_key="another-list")

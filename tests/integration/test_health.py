@@ -20,22 +20,22 @@ def test_a_fleet_that_starts_on_demand_says_what_it_needs_and_logs_json(fleet):
     fleet.set(log_format="json")
     dispatcher = fleet.dispatcher()
 
-    def backlog():
+    def index_queue():
         return ask(dispatcher.address(), "/backlog").json()
 
     eventually(lambda: health(dispatcher) == (200, 200))
     assert ask(dispatcher.address(), "/healthz").status_code == 404
     fleet.put("a.jpg", picture(1))
     fleet.put("bad\n.jpg", b"not a picture")
-    eventually(lambda: backlog() == {"analyze": 2, "caption": 0, "index": 1}, what=backlog)
+    eventually(lambda: index_queue() == {"analyze": 2, "caption": 0, "index": 1}, what=index_queue)
     fleet.json("pause")
-    assert backlog()["analyze"] == 0
+    assert index_queue()["analyze"] == 0
     fleet.json("resume")
 
     worker = fleet.worker("analyze,index")
     indexed(fleet, done=1, failed=1)
     # The index's worker stays until it has purged and pruned.
-    eventually(lambda: backlog() == {"analyze": 0, "caption": 0, "index": 1}, what=backlog)
+    eventually(lambda: index_queue() == {"analyze": 0, "caption": 0, "index": 1}, what=index_queue)
     eventually(lambda: health(worker) == (200, 200))
 
     lines = [
@@ -60,8 +60,8 @@ def test_a_worker_that_stops_consuming_is_not_live_and_restarts_its_pool(fleet):
 
     eventually(lambda: health(worker) == (503, 503))
     assert fleet.status().stages["analyze"].processes == 1
-    eventually(lambda: "has stopped taking work" in str(list(check_workers(fleet.mill))))
-    fleet.settle(done=1)
+    eventually(lambda: "has stopped taking work" in str(list(check_workers(fleet.app))))
+    fleet.wait_for_counts(done=1)
     eventually(lambda: health(worker) == (200, 200))
     assert not consumer.is_running()
 
@@ -78,8 +78,8 @@ def test_loading_a_model_or_a_long_batch_is_no_reason_for_a_restart(fleet):
     def note(until):
         eventually(lambda: seen.append(health(worker)) or until())
 
-    eventually(fleet.mill.roster.alive)
-    note(lambda: fleet.mill.ledger.claimable("analyze")[1] > 12)
+    eventually(fleet.app.workers.alive)
+    note(lambda: fleet.app.ledger.claimable("analyze")[1] > 12)
     assert set(seen) == {(200, 503)}
     gate.touch()
     note(lambda: fleet.status().done == 2)
@@ -105,13 +105,13 @@ def test_without_redis_everything_is_live_and_only_the_web_page_is_ready(breakab
 
     # A full one answers, and takes no writes.
     for most, is_up in ((0, 1), (1000, 0), (0, 1)):
-        fleet.mill.redis.config_set("maxmemory", most)
+        fleet.app.redis.config_set("maxmemory", most)
         eventually(lambda: total(scrape(pair[0].address()), "pixmill_redis_up") == is_up)  # noqa: B023
 
 
 def test_only_what_a_routine_listing_finds_counts_as_missed_by_events(fleet):
     fleet.put("older.jpg", picture(0))
-    fleet.mill.redis.flushall()
+    fleet.app.redis.flushall()
     address = fleet.dispatcher(listing_interval=0.5).address()
 
     def counts():
@@ -130,5 +130,5 @@ def test_only_what_a_routine_listing_finds_counts_as_missed_by_events(fleet):
     fleet.put("untold.jpg", picture(2))
     eventually(lambda: counts() == [1, missed + 1], what=counts)
     assert total(scrape(address), "pixmill_listings_without_events") >= 1
-    fleet.mill.ledger.tally_events(1)
+    fleet.app.ledger.tally_events(1)
     assert total(scrape(address), "pixmill_listings_without_events") == 0

@@ -14,17 +14,17 @@ from pixmill.dispatcher.demand import demand
 from pixmill.errors import Unavailable
 from pixmill.index import compaction
 from pixmill.index.filters import Filters
-from pixmill.index.maintenance import Upkeep
+from pixmill.index.maintenance import Maintenance
 from pixmill.index.rebuilding import catch_up
 from pixmill.index.store import Index
-from pixmill.index.writer import Feeder, append
+from pixmill.index.writer import IndexWriter, append
 from pixmill.results.records import Embedding, Record, Source, Stored
 from pixmill.results.vectors import encode_vector
 from pixmill.search.hits import Paging
 from pixmill.search.searcher import Finder
 from pixmill.search.thumbnails import Size, Thumbnails
 from pixmill_models.pixels import unit
-from pixmill_models.text.queries import NO_BAR
+from pixmill_models.text.queries import NO_THRESHOLDS
 
 IMAGES = {f"{seed}.jpg": picture(seed) for seed in range(12)}
 
@@ -44,9 +44,9 @@ def wipe(fleet, prefix):
 
 def test_deletes_overwrites_and_new_tags_reach_it_and_take_thumbnails_along(fleet, tmp_path):
     fill(fleet, IMAGES | {"a/hashed.json/x.jpg": picture(50)})
-    finder, thumbnails = Finder(fleet.mill), Thumbnails(fleet.mill)
+    finder, thumbnails = Finder(fleet.app), Thumbnails(fleet.app)
     for key in ("1.jpg", "2.jpg", "3.jpg"):
-        thumbnails.get(fleet.mill.records.existing(key), Size.SMALL)
+        thumbnails.get(fleet.app.records.existing(key), Size.SMALL)
     assert len(fleet.listing(fleet.results, "thumbnails/")) == 3
 
     fleet.delete("1.jpg")
@@ -59,7 +59,7 @@ def test_deletes_overwrites_and_new_tags_reach_it_and_take_thumbnails_along(flee
     (left,) = fleet.listing(fleet.results, "thumbnails/")
     assert left.startswith(thumbnails.stem("3.jpg", fleet.record("3.jpg")["source"]["etag"]))
 
-    fleet.mill.shelf.save(
+    fleet.app.model_store.save(
         trained_on_colours("tagger", tmp_path / "set", fleet.variables["PIXMILL_BACKBONE"]),
         overwrite=False,
     )
@@ -70,7 +70,7 @@ def test_deletes_overwrites_and_new_tags_reach_it_and_take_thumbnails_along(flee
 
 def test_a_wiped_index_comes_back_the_same_and_no_model_runs(fleet):
     worker = fill(fleet, IMAGES | {"a.json/hashed.jpg": picture(50)})
-    finder = Finder(fleet.mill)
+    finder = Finder(fleet.app)
     before, decoded = answers(finder), fleet.decoded()
 
     def is_back():
@@ -82,7 +82,7 @@ def test_a_wiped_index_comes_back_the_same_and_no_model_runs(fleet):
     wipe(fleet, "index/")
     eventually(is_back, what=fleet.logs)
     wipe(fleet, f"index/{fleet.images}/images-")
-    fleet.mill.redis.flushall()
+    fleet.app.redis.flushall()
     eventually(is_back, what=fleet.logs)
 
     worker.terminate()
@@ -97,20 +97,20 @@ def test_what_changed_while_redis_forgot_is_found_by_comparing(fleet):
     fleet.worker()
     for key, data in IMAGES.items():
         fleet.put(key, data)
-    fleet.settle(done=12)
-    table, finder = catch_up(fleet.mill), Finder(fleet.mill)
-    Thumbnails(fleet.mill).get(fleet.mill.records.existing("1.jpg"), Size.LARGE)
+    fleet.wait_for_counts(done=12)
+    table, finder = catch_up(fleet.app), Finder(fleet.app)
+    Thumbnails(fleet.app).get(fleet.app.records.existing("1.jpg"), Size.LARGE)
 
     fleet.delete("1.jpg")
     etag = fleet.put("2.jpg", picture(99))
-    fleet.settle(done=11)
+    fleet.wait_for_counts(done=11)
     # As two writers could leave it, and with no row to say that there is a thumbnail.
-    append(table, [fleet.mill.records.read("3.jpg")])
+    append(table, [fleet.app.records.read("3.jpg")])
     table.checkout_latest()
     table.delete("key = '1.jpg'")
     fleet.delete("4.jpg")
-    fleet.settle(done=10)
-    fleet.mill.redis.flushall()
+    fleet.wait_for_counts(done=10)
+    fleet.app.redis.flushall()
 
     fleet.worker("index")
     indexed(fleet, done=10)
@@ -122,7 +122,7 @@ def test_what_changed_while_redis_forgot_is_found_by_comparing(fleet):
 
 def test_search_answers_throughout_a_change_of_backbone(fleet, tmp_path):
     fill(fleet, IMAGES)
-    finder, other = Finder(fleet.mill), prepared_backbone(tmp_path / "other", seed=1)
+    finder, other = Finder(fleet.app), prepared_backbone(tmp_path / "other", seed=1)
     old = finder.by_text("a cat", *EVERYTHING, weak=True)
     pages, stop = [], threading.Event()
 
@@ -162,7 +162,7 @@ def test_search_answers_throughout_a_change_of_backbone(fleet, tmp_path):
 @pytest.mark.full
 def test_a_cancelled_change_of_backbone_leaves_search_with_the_old(fleet, tmp_path):
     fill(fleet, IMAGES)
-    finder = Finder(fleet.mill)
+    finder = Finder(fleet.app)
     before = answers(finder)
     fleet.json("pause")
     fleet.dispatcher(backbone=prepared_backbone(tmp_path / "other", seed=1))
@@ -184,24 +184,24 @@ def stored(number, vector):
 def test_upkeep_keeps_files_segments_and_versions_few_and_loses_no_row(fleet, monkeypatch):
     monkeypatch.setattr(compaction, "FEWEST_INDEXED", 512)
     monkeypatch.setattr(compaction, "PARTITION_ROWS", 256)
-    mill, index = fleet.mill, Index(fleet.mill)
+    app, index = fleet.app, Index(fleet.app)
     vectors = unit(np.random.default_rng(0).normal(size=(1800, 64)))
-    earlier, table = index.create(), catch_up(mill)
+    earlier, table = index.create(), catch_up(app)
     for start in range(0, len(vectors), 100):
         for part in (range(start, start + 50), range(start + 50, start + 100)):
             append(table, [stored(number, vectors[number]) for number in part])
-        compaction.tidy(index, table)
+        compaction.compact(index, table)
     (vector_index,) = [one for one in table.list_indices() if one.index_type == "IvfRq"]
     assert (vector_index.num_segments <= 3, vector_index.num_unindexed_rows) == (True, 0)
 
     table.delete("key = '7.jpg'")
-    upkeep = Upkeep(mill, index, Feeder(mill, index, ThreadPoolExecutor(1)))
-    upkeep.purge(table)
-    upkeep.prune(table)
-    with mill.backlog.reading():
-        upkeep.prune(table)
+    maintenance = Maintenance(app, index, IndexWriter(app, index, ThreadPoolExecutor(1)))
+    maintenance.purge(table)
+    maintenance.prune(table)
+    with app.index_queue.reading():
+        maintenance.prune(table)
     assert len(table.list_versions()) > 36
-    upkeep.prune(table)
+    maintenance.prune(table)
 
     stats, files = table.stats(), fleet.listing(fleet.results, "index/")
     assert (len(table.list_versions()), stats["num_rows"], stats["num_deleted_rows"]) == (
@@ -212,46 +212,51 @@ def test_upkeep_keeps_files_segments_and_versions_few_and_loses_no_row(fleet, mo
     assert len([name for name in files if "/data/" in name]) <= 4
     assert not [name for name in files if earlier.name in name]
     for number in (0, 900, 1799):
-        page = Finder(mill).by_vector("model", vectors[number], NO_BAR, None, Paging(), weak=False)
+        page = Finder(app).by_vector(
+            "model", vectors[number], NO_THRESHOLDS, None, Paging(), weak=False
+        )
         assert keys(page)[0] == f"{number}.jpg"
 
 
 def test_a_worker_is_wanted_until_the_index_is_purged_and_pruned(fleet):
-    mill, index = fleet.mill, Index(fleet.mill)
-    mill.configure()
-    table, upkeep = catch_up(mill), Upkeep(mill, index, Feeder(mill, index, ThreadPoolExecutor(1)))
-    for chore in (upkeep.purge, upkeep.prune, upkeep.prune):
-        upkeep.step()
-        assert demand(mill)["index"] == 1
+    app, index = fleet.app, Index(fleet.app)
+    app.configure()
+    table, maintenance = (
+        catch_up(app),
+        Maintenance(app, index, IndexWriter(app, index, ThreadPoolExecutor(1))),
+    )
+    for chore in (maintenance.purge, maintenance.prune, maintenance.prune):
+        maintenance.step()
+        assert demand(app)["index"] == 1
         chore(table)
-    upkeep.step()
-    assert demand(mill)["index"] == 0
+    maintenance.step()
+    assert demand(app)["index"] == 0
 
 
 def test_an_index_of_a_later_format_is_left_alone(fleet):
     name = f"index/{fleet.images}/current.json"
     fleet.s3.put_object(Bucket=fleet.results, Key=name, Body=b'{"format": 2}')
     with pytest.raises(Unavailable, match="newer Pixmill"):
-        catch_up(fleet.mill)
+        catch_up(fleet.app)
     assert list(fleet.listing(fleet.results, "index/")) == [name]
 
 
 def test_a_key_leaves_the_backlog_only_if_nothing_has_happened_to_it_since(fleet):
-    backlog = fleet.mill.backlog
-    with backlog.comparing():
-        backlog.add(["same", "changed", "unread"])
-    moment = backlog.now_ms()
-    assert len(backlog.take("first", 10)) == 3
-    backlog.add(["changed"])
-    backlog.done("first", ["same", "changed"])
-    assert not backlog.is_through(moment)
+    index_queue = fleet.app.index_queue
+    with index_queue.comparing():
+        index_queue.add(["same", "changed", "unread"])
+    moment = index_queue.now_ms()
+    assert len(index_queue.take("first", 10)) == 3
+    index_queue.add(["changed"])
+    index_queue.done("first", ["same", "changed"])
+    assert not index_queue.is_through(moment)
 
-    assert sorted(backlog.take("second", 10)) == ["changed", "unread"]
-    backlog.done("second", ["changed", "unread"])
-    assert backlog.is_through(moment)
-    backlog.done("first", ["unread"])
-    assert backlog.take("third", 10) == ["unread"]
+    assert sorted(index_queue.take("second", 10)) == ["changed", "unread"]
+    index_queue.done("second", ["changed", "unread"])
+    assert index_queue.is_through(moment)
+    index_queue.done("first", ["unread"])
+    assert index_queue.take("third", 10) == ["unread"]
 
-    with backlog.comparing():
-        fleet.mill.redis.flushall()
-    assert backlog.compared() is None
+    with index_queue.comparing():
+        fleet.app.redis.flushall()
+    assert index_queue.compared() is None

@@ -62,10 +62,10 @@ def test_redis_with_tls_and_a_user_serves_the_ledger_and_celery(fleet, tmp_path)
 
     assert "Cannot reach Redis" in fleet.cli("status", redis_url=url).stderr
     fleet.set(redis_url=f"{url}?ssl_ca_certs={tmp_path / certificate}")
-    fleet.mill.redis.close()
-    fleet.mill = fleet.open_mill()
+    fleet.app.redis.close()
+    fleet.app = fleet.open_app()
     fleet.dispatcher()
     fleet.worker()
     fleet.put("a.jpg", picture(1))
     fleet.list_now()
-    fleet.settle(done=1)
+    fleet.wait_for_counts(done=1)

@@ -13,15 +13,15 @@ from redis import Redis
 from pixmill.results.config import Config, Intake, default_models
 from pixmill.results.records import Failure
 from pixmill.stages import Stage
-from pixmill.state.entries import Lane, Mode, Outcome, Sighting, State
-from pixmill.state.ledger import Ledger, OutdatedConfig, Verdict
+from pixmill.state.entries import Mode, ObjectChange, Outcome, Priority, State
+from pixmill.state.ledger import Completion, Ledger, OutdatedConfig
 
 CONFIG = Config(
     revision=1,
     models=default_models().model_copy(update={"words": ["cat"]}),
     intake=Intake(since=0),
 )
-DONE = Verdict(state=State.DONE, stage=Stage.ANALYZE, outcome=Outcome.DONE, etag="v1")
+DONE = Completion(state=State.DONE, stage=Stage.ANALYZE, outcome=Outcome.DONE, etag="v1")
 
 
 @pytest.fixture
@@ -43,31 +43,40 @@ def ledger(redis):
     return new_ledger(redis)
 
 
-def admit(ledger, keys, lane=Lane.LIVE, etag="v1"):
-    return ledger.admit([Sighting(key=key, etag=etag) for key in keys], CONFIG, lane)[0]
+def admit(ledger, keys, priority=Priority.LIVE, etag="v1"):
+    return ledger.admit([ObjectChange(key=key, etag=etag) for key in keys], CONFIG, priority)[0]
 
 
-def claim(ledger, batch, *, most=100, slots=1, lease=60, plan=CONFIG.models.plan):
-    entries = ledger.claim(batch, Stage.ANALYZE, plan=plan, most=most, slots=slots, lease=lease)
+def claim(
+    ledger, batch, *, most=100, processes=1, lease=60, models_digest=CONFIG.models.models_digest
+):
+    entries = ledger.claim(
+        batch,
+        Stage.ANALYZE,
+        models_digest=models_digest,
+        most=most,
+        processes=processes,
+        lease=lease,
+    )
     return [entry.key for entry in entries]
 
 
 def test_a_new_upload_overtakes_a_backfill(ledger):
-    admit(ledger, [f"old-{n}" for n in range(1000)], Lane.BACKFILL)
+    admit(ledger, [f"old-{n}" for n in range(1000)], Priority.BACKFILL)
     admit(ledger, ["new"])
     assert claim(ledger, "b", most=2) == ["new", "old-0"]
 
 
 def test_a_second_order_to_redo_does_not_undo_the_first(ledger):
     admit(ledger, ["a"])
-    for mode in (Mode.REDO_ANALYZE, Mode.REDO_CAPTION, Mode.LOOK):
+    for mode in (Mode.REDO_ANALYZE, Mode.REDO_CAPTION, Mode.VERIFY):
         ledger.revisit(["a"], mode)
     assert all(map(ledger.entries(["a"])[0].mode.redoes, Stage))
 
 
 def test_a_small_backlog_is_shared_among_the_processes(ledger):
     admit(ledger, "abcdefghij")
-    assert len(claim(ledger, "b", slots=4)) == 3
+    assert len(claim(ledger, "b", processes=4)) == 3
 
 
 def test_only_the_holder_can_settle_and_only_once(ledger):
@@ -76,7 +85,7 @@ def test_only_the_holder_can_settle_and_only_once(ledger):
     assert ledger.recover(lapsed=True) == ["late"]
     claim(ledger, "next")
 
-    accepted = [ledger.settle(batch, "a", DONE) is not None for batch in ("late", "next", "next")]
+    accepted = [ledger.complete(batch, "a", DONE) is not None for batch in ("late", "next", "next")]
 
     assert accepted == [False, True, False]
     assert not ledger.renew("late", 60)
@@ -96,13 +105,13 @@ def test_an_image_overwritten_while_held_waits_for_its_holder_and_then_starts_ag
     claim(ledger, "first")
     admit(ledger, "a", etag="v2")
     assert claim(ledger, "second") == []
-    ledger.settle("first", "a", DONE)
+    ledger.complete("first", "a", DONE)
     assert claim(ledger, "second") == ["a"]
 
 
 def test_a_worker_with_other_models_gets_nothing(ledger):
     admit(ledger, "a")
-    assert claim(ledger, "b", plan="other") == []
+    assert claim(ledger, "b", models_digest="other") == []
 
 
 def test_an_older_config_neither_replaces_a_newer_one_nor_undoes_a_cancel(ledger):
@@ -127,12 +136,12 @@ def test_a_cancel_halts_all_work_until_someone_has_carried_it_out(ledger):
 
 def test_an_image_that_storage_keeps_failing_for_gives_up_its_place(ledger):
     admit(ledger, "a")
-    admit(ledger, "b", Lane.BACKFILL)
+    admit(ledger, "b", Priority.BACKFILL)
     claim(ledger, "first", most=1)
     ledger.postpone("first", "a", 0, to_back=True)
     ledger.recover(lapsed=False)
     (entry,) = ledger.entries(["a"])
-    assert (entry.lane, entry.stalls, entry.tries) == (Lane.BACKFILL, 1, 0)
+    assert (entry.priority, entry.stalls, entry.tries) == (Priority.BACKFILL, 1, 0)
     assert entry.time >= ledger.entries(["b"])[0].time
 
 
@@ -158,9 +167,9 @@ class LedgerMachine(RuleBasedStateMachine):
         is_live=st.booleans(),
     )
     def admit(self, key, etag, known_only, is_live):
-        lane = Lane.LIVE if is_live else Lane.BACKFILL
-        sightings = [Sighting(key=key, etag=etag)]
-        if self.ledger.admit(sightings, self.config, lane, known_only=known_only)[0]:
+        priority = Priority.LIVE if is_live else Priority.BACKFILL
+        changes = [ObjectChange(key=key, etag=etag)]
+        if self.ledger.admit(changes, self.config, priority, known_only=known_only)[0]:
             self.unseen.add(key)
 
     @rule(key=keys, mode=st.sampled_from(Mode))
@@ -175,8 +184,10 @@ class LedgerMachine(RuleBasedStateMachine):
         lease=st.sampled_from([0, 60]),
     )
     def claim(self, batch, stage, most, lease):
-        plan = self.config.models.plan
-        entries = self.ledger.claim(batch, stage, plan=plan, most=most, slots=1, lease=lease)
+        models_digest = self.config.models.models_digest
+        entries = self.ledger.claim(
+            batch, stage, models_digest=models_digest, most=most, processes=1, lease=lease
+        )
         assert len(entries) <= most
         self.unseen -= {entry.key for entry in entries}
 
@@ -185,12 +196,12 @@ class LedgerMachine(RuleBasedStateMachine):
         state=st.sampled_from(sorted(set(State) - {State.HELD})),
         stage=st.sampled_from(Stage),
     )
-    def settle(self, batch, state, stage):
-        verdict = Verdict(
+    def complete(self, batch, state, stage):
+        completion = Completion(
             state=state, stage=stage, outcome=Outcome.DONE, etag="v1", failure=FAILURE
         )
         for key in ["a", "b c", "d/*", "é\n"]:
-            self.accepted += self.ledger.settle(batch, key, verdict) is not None
+            self.accepted += self.ledger.complete(batch, key, completion) is not None
 
     @rule(batch=batches, key=keys, how=st.sampled_from(["postpone", "suspect", "attempt"]))
     def stumble(self, batch, key, how):
@@ -233,9 +244,13 @@ class LedgerMachine(RuleBasedStateMachine):
     def the_books_balance(self):
         space = self.ledger.namespace
         entries = [entry for page in self.ledger.pages() for entry in page]
-        lanes = [f"{space}waiting:{stage}:{lane}" for stage in Stage for lane in Lane]
+        priorities = [
+            f"{space}waiting:{stage}:{priority}" for stage in Stage for priority in Priority
+        ]
         queued = [
-            key for lane in [*lanes, f"{space}later"] for key in self.redis.zrange(lane, 0, -1)
+            key
+            for priority in [*priorities, f"{space}later"]
+            for key in self.redis.zrange(priority, 0, -1)
         ]
         held = [
             key
@@ -261,7 +276,7 @@ class LedgerMachine(RuleBasedStateMachine):
         for stage in [*Stage, Stage.ANALYZE]:
             while self.ledger.claimable(stage)[0]:
                 self.claim("last", stage, 3, 60)
-                self.settle("last", State.DONE, stage)
+                self.complete("last", State.DONE, stage)
         assert not any(entry.is_pending for page in self.ledger.pages() for entry in page)
 
 
@@ -274,11 +289,13 @@ def test_a_caption_made_between_two_switches_is_looked_at_again(ledger):
     other = CONFIG.models.model_copy(update={"caption_prompt": "Another."})
     admit(ledger, "a")
     claim(ledger, "first")
-    ledger.settle("first", "a", replace(DONE, state=State.WAITING, stage=Stage.CAPTION))
+    ledger.complete("first", "a", replace(DONE, state=State.WAITING, stage=Stage.CAPTION))
 
     ledger.mirror(CONFIG.model_copy(update={"revision": 2, "models": other}))
-    ledger.claim("second", Stage.CAPTION, plan=other.plan, most=1, slots=1, lease=60)
+    ledger.claim(
+        "second", Stage.CAPTION, models_digest=other.models_digest, most=1, processes=1, lease=60
+    )
     ledger.mirror(CONFIG.model_copy(update={"revision": 3}))
-    ledger.settle("second", "a", replace(DONE, stage=Stage.CAPTION))
+    ledger.complete("second", "a", replace(DONE, stage=Stage.CAPTION))
 
     assert claim(ledger, "third") == ["a"]

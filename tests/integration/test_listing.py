@@ -15,7 +15,7 @@ def test_connecting_a_full_bucket_starts_no_backfill_until_a_scan(servers, new_f
         fleet.dispatcher()
         fleet.worker()
         fleet.put("new.jpg", picture(1))
-        fleet.settle(done=1, unscanned=6)
+        fleet.wait_for_counts(done=1, unscanned=6)
         assert "pixmill scan" in fleet.cli("status").stdout
 
         size = sum(map(len, old.values()))
@@ -26,9 +26,9 @@ def test_connecting_a_full_bucket_starts_no_backfill_until_a_scan(servers, new_f
             "others": 0,
         }
         assert fleet.json("scan", f"s3://{fleet.images}/2023/") == {"objects": 3, "admitted": 3}
-        fleet.settle(done=4, unscanned=3)
-        fleet.mill.redis.flushall()
-        fleet.settle(done=4, unscanned=3)
+        fleet.wait_for_counts(done=4, unscanned=3)
+        fleet.app.redis.flushall()
+        fleet.wait_for_counts(done=4, unscanned=3)
         assert len(fleet.decoded()) == 4
 
 
@@ -37,14 +37,14 @@ def test_a_failed_partial_or_empty_listing_deletes_nothing(fleet, proxy):
     fleet.worker(AWS_ENDPOINT_URL=proxy.url)
     for seed in range(4):
         fleet.put(f"{seed}.jpg", picture(seed))
-    fleet.settle(done=4)
+    fleet.wait_for_counts(done=4)
     records = fleet.listing(fleet.results, "records/")
 
     def lists_images(request):
         return request.path.rstrip("/") == f"/{fleet.images}" and "list-type" in request.query
 
     proxy.meddle = lambda request: lists_images(request) and SLOW_DOWN
-    fleet.mill.ledger.call_for_listing()
+    fleet.app.ledger.call_for_listing()
     eventually(lambda: "Listing: Storage answers 503" in fleet.logs())
 
     one = (
@@ -55,7 +55,7 @@ def test_a_failed_partial_or_empty_listing_deletes_nothing(fleet, proxy):
         page = f"<ListBucketResult>{contents}</ListBucketResult>".encode()
         proxy.meddle = lambda request, page=page: lists_images(request) and (200, page)
         fleet.list_now()
-        fleet.settle(done=4)
+        fleet.wait_for_counts(done=4)
 
     assert fleet.outcomes()["unchanged"] >= 3 + 4
     assert fleet.listing(fleet.results, "records/") == records
@@ -65,7 +65,7 @@ def test_a_vanished_image_bucket_deletes_no_record(fleet, proxy):
     fleet.dispatcher()
     worker = fleet.worker(AWS_ENDPOINT_URL=proxy.url)
     fleet.put("a.jpg", picture(1))
-    fleet.settle(done=1)
+    fleet.wait_for_counts(done=1)
 
     gone = s3_error(404, "NoSuchBucket", "The specified bucket does not exist")
     proxy.meddle = lambda request: request.path.startswith(f"/{fleet.images}") and gone
@@ -81,15 +81,15 @@ def test_prefixes_choose_the_images_and_narrowing_them_deletes_nothing(fleet):
     for seed, key in enumerate(["photos/a.jpg", "scans/b.jpg", "photos/private/c.jpg", "d.jpg"]):
         fleet.put(key, picture(seed))
     assert fleet.json("scan")["objects"] == 2
-    fleet.settle(done=2)
+    fleet.wait_for_counts(done=2)
     records = fleet.listing(fleet.results, "records/")
     assert len(records) == len(fleet.decoded()) == 2
 
     wide.terminate()
     fleet.dispatcher(include="photos/")
-    fleet.settle(done=2)
-    fleet.mill.redis.flushall()
-    fleet.settle(done=1)
+    fleet.wait_for_counts(done=2)
+    fleet.app.redis.flushall()
+    fleet.wait_for_counts(done=1)
     assert fleet.listing(fleet.results, "records/") == records
 
 
@@ -101,13 +101,13 @@ def test_widening_the_prefixes_after_a_scan_starts_no_backfill(servers, new_flee
         narrow = fleet.dispatcher(include="photos/", exclude="photos/private/")
         fleet.worker()
         fleet.json("scan")
-        fleet.settle(done=1)
+        fleet.wait_for_counts(done=1)
 
         narrow.terminate()
         fleet.dispatcher(include="[]", exclude="[]")
-        fleet.settle(done=1, unscanned=2)
+        fleet.wait_for_counts(done=1, unscanned=2)
         fleet.json("scan")
-        fleet.settle(done=3)
+        fleet.wait_for_counts(done=3)
 
 
 def test_work_that_waits_is_dropped_by_an_exclusion_or_by_turning_captions_off(
@@ -124,7 +124,7 @@ def test_work_that_waits_is_dropped_by_an_exclusion_or_by_turning_captions_off(
     first.terminate()
     fleet.dispatcher(exclude="private/", captions=False)
     fleet.worker()
-    fleet.settle()
+    fleet.wait_for_counts()
 
     assert len(fleet.decoded()) == 1
     assert "tags" in fleet.record("private/uncaptioned.jpg")
@@ -134,7 +134,7 @@ def test_a_refusal_backed_only_by_a_listing_deletes_no_results(fleet, proxy):
     fleet.dispatcher()
     worker = fleet.worker(AWS_ENDPOINT_URL=proxy.url)
     fleet.put("a.jpg", picture(1))
-    fleet.settle(done=1)
+    fleet.wait_for_counts(done=1)
 
     def answer_with(listing):
         def meddle(request):
@@ -162,7 +162,7 @@ def test_a_listing_goes_on_from_a_page_that_failed_and_past_an_unreadable_record
         stray = f"{hashed_prefix(fleet.images)}stray.json"
         fleet.s3.put_object(Bucket=fleet.results, Key=stray, Body=b"{}")
         fleet.next_second()
-        fleet.mill.configure()
+        fleet.app.configure()
         refusals = [SLOW_DOWN] * 4
 
         def meddle(request):
@@ -173,7 +173,7 @@ def test_a_listing_goes_on_from_a_page_that_failed_and_past_an_unreadable_record
 
         proxy.meddle = meddle
         fleet.dispatcher(AWS_ENDPOINT_URL=proxy.url)
-        fleet.settle(unscanned=1001)
+        fleet.wait_for_counts(unscanned=1001)
 
         after = [one.query for one in proxy.requests if one.path.strip("/") == fleet.images]
         assert "continuation-token" in after[0]

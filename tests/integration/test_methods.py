@@ -20,13 +20,13 @@ def finish_new_images(fleet, queues="analyze", *, most=2):
     for seed in NEW:
         data, colours[f"{seed}.png"] = coloured(seed, most=most)
         fleet.put(f"{seed}.png", data)
-    fleet.settle(done=len(NEW))
+    fleet.wait_for_counts(done=len(NEW))
     return colours
 
 
 def switch(fleet, name, *options):
     fleet.json("models", "use", name, *options)
-    fleet.settle(done=len(NEW), seconds=180)
+    fleet.wait_for_counts(done=len(NEW), seconds=180)
 
 
 def model_of(card):

@@ -24,7 +24,7 @@ def test_an_upload_by_any_client_becomes_a_whole_record(fleet, small_captioner):
     Image.new("RGB", (80, 60), "teal").save(file, "JPEG", exif=exif)
 
     etag = fleet.put("trip/beach.jpg", file.getvalue())
-    fleet.settle(done=1)
+    fleet.wait_for_counts(done=1)
 
     assert list(fleet.listing(fleet.results, "records/")) == [
         f"records/{fleet.images}/trip/beach.jpg.json"
@@ -74,11 +74,13 @@ def test_two_workers_on_one_host_share_a_backlog_in_batches_and_their_metrics_ad
     for seed, image in enumerate(images):
         fleet.put(f"{seed}.jpg", image)
     fleet.json("resume")
-    fleet.settle(done=150)
+    fleet.wait_for_counts(done=150)
 
     assert audit(fleet) == []
     assert sorted(fleet.decoded()) == sorted(map(sha256, images))
-    scrapes = [scrape(address) for address in {slot.metrics for slot in fleet.mill.roster.alive()}]
+    scrapes = [
+        scrape(address) for address in {process.metrics for process in fleet.app.workers.alive()}
+    ]
     assert [total(one, "pixmill_batch_size_sum") > 0 for one in scrapes] == [True, True]
     samples = scrapes[0] + scrapes[1]
     assert total(samples, "pixmill_batch_size_count") < 75
@@ -101,7 +103,7 @@ def test_a_bad_image_fails_alone_and_says_why(fleet):
         fleet.put(f"good-{seed}.jpg", picture(seed))
         fleet.put(key, body)
     fleet.worker(max_pixels=10_000, max_bytes=100_000)
-    fleet.settle(done=6, failed=6)
+    fleet.wait_for_counts(done=6, failed=6)
 
     for key, (_, code) in bad.items():
         record = fleet.record(key)
@@ -120,19 +122,19 @@ def test_retry_mends_what_a_raised_limit_allows_and_reprocess_runs_the_model_aga
     fleet.put("a/wide.png", picture(1, format="PNG", size=(200, 200)))
     fleet.put("a/text.jpg", b"words")
     fleet.put("b/good.jpg", picture(2))
-    fleet.settle(done=1, failed=2)
+    fleet.wait_for_counts(done=1, failed=2)
     strict.terminate()
     fleet.worker()
 
     assert fleet.json("retry", "--code", "too_many_pixels") == {"queued": 1}
-    fleet.settle(done=2, failed=1)
+    fleet.wait_for_counts(done=2, failed=1)
     assert "error" not in fleet.record("a/wide.png")
     assert fleet.json("status", "--prefix", "b/")["done"] == 1
 
     before = fleet.record("b/good.jpg")
     for count, choice in enumerate([["b/good.jpg"], ["--prefix", "b/"]], start=2):
         assert fleet.json("reprocess", *choice) == {"queued": 1}
-        fleet.settle(done=2, failed=1)
+        fleet.wait_for_counts(done=2, failed=1)
         assert fleet.decoded().count(sha256(picture(2))) == count
     assert fleet.record("b/good.jpg") == before
 
@@ -159,14 +161,14 @@ def test_finished_work_is_never_done_again(fleet):
     fleet.worker()
     for seed in range(5):
         fleet.put(f"{seed}.jpg", picture(seed))
-    fleet.settle(done=5)
+    fleet.wait_for_counts(done=5)
     records = fleet.listing(fleet.results, "records/")
 
     fleet.put("0.jpg", picture(0))
     tagging = {"TagSet": [{"Key": "seen", "Value": "yes"}]}
     fleet.s3.put_object_tagging(Bucket=fleet.images, Key="1.jpg", Tagging=tagging)
     assert fleet.json("scan") == {"objects": 5, "admitted": 0}
-    fleet.settle(done=5)
+    fleet.wait_for_counts(done=5)
 
     assert len(fleet.decoded()) == 5
     assert fleet.outcomes() == {"done": 5}
@@ -178,13 +180,13 @@ def test_new_words_reach_a_running_worker_and_read_no_image(fleet, tmp_path):
     fleet.worker()
     for seed in range(5):
         fleet.put(f"{seed}.jpg", picture(seed))
-    fleet.settle(done=5)
+    fleet.wait_for_counts(done=5)
     before = fleet.record("0.jpg")
 
     (tmp_path / "words.txt").write_text("cat\ndog\n")
     first.terminate()
     second = fleet.dispatcher(words=tmp_path / "words.txt")
-    fleet.settle(done=5)
+    fleet.wait_for_counts(done=5)
     after = fleet.record("0.jpg")
     assert after["tags"]["model"] != before["tags"]["model"]
     assert after | {"tags": None} == before | {"tags": None}
@@ -192,7 +194,7 @@ def test_new_words_reach_a_running_worker_and_read_no_image(fleet, tmp_path):
 
     second.terminate()
     fleet.dispatcher()
-    assert fleet.mill.configs.read().models.words == ["cat", "dog"]
+    assert fleet.app.configs.read().models.words == ["cat", "dog"]
 
 
 def test_a_caption_under_way_and_a_backlog_behind_it_hold_up_no_upload(fleet, small_captioner):
@@ -214,12 +216,12 @@ def test_a_caption_under_way_and_a_backlog_behind_it_hold_up_no_upload(fleet, sm
     assert fleet.status().done == 0
 
     (fleet.folder / "open").touch()
-    fleet.settle(done=7)
+    fleet.wait_for_counts(done=7)
     assert fleet.record("new.jpg")["tags"] == record["tags"]
     assert audit(fleet, captions=True) == []
 
     fleet.json("reprocess", "new.jpg", "--stage", "caption")
-    fleet.settle(done=7)
+    fleet.wait_for_counts(done=7)
     assert (fleet.outcomes("analyze")["done"], fleet.outcomes("caption")["done"]) == (7, 8)
 
 
@@ -228,12 +230,12 @@ def test_a_damaged_or_deleted_record_is_written_again_after_the_next_listing(fle
     fleet.worker()
     for seed in range(3):
         fleet.put(f"{seed}.jpg", picture(seed))
-    fleet.settle(done=3)
+    fleet.wait_for_counts(done=3)
 
     fleet.s3.put_object(Bucket=fleet.results, Key=f"records/{fleet.images}/0.jpg.json", Body=b"{")
     fleet.s3.delete_object(Bucket=fleet.results, Key=f"records/{fleet.images}/1.jpg.json")
     fleet.list_now()
-    fleet.settle(done=3)
+    fleet.wait_for_counts(done=3)
 
     assert audit(fleet) == []
     assert len(fleet.decoded()) == 5

@@ -17,7 +17,7 @@ def upload(fleet, body):
 
 
 def write(fleet, source, stage, *, over=None, ours=True, **parts):
-    records = fleet.mill.records
+    records = fleet.app.records
     return records.write(source, stage, parts, over=over or Stored(), still_ours=lambda: ours)
 
 
@@ -76,13 +76,13 @@ def test_fields_that_this_release_does_not_know_survive_a_merge(fleet):
 
 
 def test_a_config_that_is_restored_from_a_backup_is_obeyed(fleet):
-    mill, name = fleet.mill, f"config/{fleet.images}.json"
-    mill.configure()
-    _, backup = mill.results.read(name)
-    mill.configure(lambda config: config.with_intake(paused=True))
+    app, name = fleet.app, f"config/{fleet.images}.json"
+    app.configure()
+    _, backup = app.results.read(name)
+    app.configure(lambda config: config.with_intake(paused=True))
     fleet.s3.put_object(Bucket=fleet.results, Key=name, Body=backup)
-    mill.configure()
-    assert mill.ledger.config().intake.paused is False
+    app.configure()
+    assert app.ledger.config().intake.paused is False
 
 
 def test_a_record_of_a_newer_format_is_left_alone(fleet):

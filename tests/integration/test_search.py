@@ -19,7 +19,7 @@ from pixmill.results.vectors import decode_vector
 from pixmill.search.duplicates import find_duplicates
 from pixmill.search.hits import Paging
 from pixmill.search.searcher import Finder
-from pixmill_models.text.queries import Bar
+from pixmill_models.text.queries import MatchThresholds
 
 FORMULAS = ["=1+1.jpg", "@SUM(1).jpg", " -2.jpg", "a;=cmd|x.jpg", 'b;"+1.jpg', "\t=tab.jpg"]
 IMAGES = {
@@ -45,7 +45,7 @@ def fleet(module_fleet):
 
 @pytest.fixture(scope="module")
 def finder(fleet):
-    return Finder(fleet.mill)
+    return Finder(fleet.app)
 
 
 def vector_of(fleet, key):
@@ -97,13 +97,13 @@ def test_weak_matches_are_left_out_until_they_are_asked_for(fleet, finder):
         vector_of(fleet, "plain/0.jpg"),
     )
 
-    def ask(bar, *, weak=False, offset=0):
+    def ask(thresholds, *, weak=False, offset=0):
         return finder.by_vector(
-            model, vector, bar, None, Paging(limit=99, offset=offset), weak=weak
+            model, vector, thresholds, None, Paging(limit=99, offset=offset), weak=weak
         )
 
-    scores = [hit.score for hit in ask(Bar(best=-1, least=-1)).hits]
-    some, none = Bar(best=0.99, least=scores[4]), Bar(best=1.5, least=-1)
+    scores = [hit.score for hit in ask(MatchThresholds(best=-1, least=-1)).hits]
+    some, none = MatchThresholds(best=0.99, least=scores[4]), MatchThresholds(best=1.5, least=-1)
     assert (len(ask(some).hits), len(ask(some, offset=2).hits), ask(some).has_weak) == (5, 3, True)
     assert (ask(none).hits, ask(none).has_weak) == ([], True)
     assert [hit.weak for hit in ask(none, weak=True).hits] == [True] * len(IMAGES)
@@ -135,7 +135,7 @@ def test_duplicates_are_grouped_with_the_best_first_and_nothing_is_deleted(fleet
     assert groups[1]["spare_bytes"] == len(IMAGES["twins/b.jpg"])
     assert len(fleet.listing(fleet.images)) == len(IMAGES) + 2
     for prefix in ("plain/", "twins/a", "nothing/"):
-        assert find_duplicates(fleet.mill, finder.index, Filters(prefix=prefix)) == []
+        assert find_duplicates(fleet.app, finder.index, Filters(prefix=prefix)) == []
 
 
 def test_parquet_opens_in_pandas_and_duckdb_with_vectors_as_numbers(fleet, tmp_path):

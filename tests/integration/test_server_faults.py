@@ -33,7 +33,7 @@ def test_a_killed_dispatcher_loses_nothing_and_two_at_once_count_nothing_twice(f
     put_many(fleet, range(40, 80))
     pair = [fleet.dispatcher(), fleet.dispatcher()]
     put_many(fleet, range(80, 120))
-    fleet.settle(done=120)
+    fleet.wait_for_counts(done=120)
 
     assert audit(fleet) == []
     assert len(fleet.decoded()) == 120
@@ -53,9 +53,9 @@ def test_work_goes_on_after_redis_is_killed_and_uploads_meanwhile_are_found(brea
     fleet.servers.kill("redis")
     put_many(fleet, range(40, 45))
     fleet.servers.start("redis")
-    fleet.settle(done=45)
+    fleet.wait_for_counts(done=45)
     put_many(fleet, [45])
-    fleet.settle(done=46)
+    fleet.wait_for_counts(done=46)
 
     assert audit(fleet) == []
 
@@ -75,7 +75,7 @@ def test_a_worker_whose_batch_ends_while_redis_is_away_takes_the_next_one(breaka
     fleet.servers.start("redis")
 
     put_many(fleet, [1])
-    fleet.settle(done=2, seconds=30)
+    fleet.wait_for_counts(done=2, seconds=30)
 
 
 def test_a_wiped_redis_is_rebuilt_from_the_buckets_and_no_finished_image_meets_a_model(
@@ -87,7 +87,7 @@ def test_a_wiped_redis_is_rebuilt_from_the_buckets_and_no_finished_image_meets_a
     put_many(fleet, range(10))
     fleet.put("bad.jpg", picture(1)[:-200])
     fleet.put("notes.txt", b"not an image")
-    fleet.settle(done=10, failed=1, skipped=1)
+    fleet.wait_for_counts(done=10, failed=1, skipped=1)
     decoded = fleet.decoded()
 
     fleet.servers.kill("redis")
@@ -95,7 +95,7 @@ def test_a_wiped_redis_is_rebuilt_from_the_buckets_and_no_finished_image_meets_a
         file.unlink()
     fleet.delete("0.jpg")
     fleet.servers.start("redis")
-    fleet.settle(done=9, failed=1, skipped=1, seconds=30)
+    fleet.wait_for_counts(done=9, failed=1, skipped=1, seconds=30)
 
     assert fleet.decoded() == decoded
     assert audit(fleet, captions=True) == []
@@ -108,14 +108,14 @@ def test_a_pause_holds_through_a_wipe(fleet):
     fleet.json("pause")
     put_many(fleet, range(5))
 
-    fleet.mill.redis.flushall()
+    fleet.app.redis.flushall()
     eventually(lambda: fleet.status().pending == 5 and fleet.status().workers == 1)
-    eventually(lambda: fleet.mill.ledger.claimable("analyze")[1] > 2)
+    eventually(lambda: fleet.app.ledger.claimable("analyze")[1] > 2)
     assert fleet.status().paused
     assert fleet.decoded() == []
 
     fleet.json("resume")
-    fleet.settle(done=5)
+    fleet.wait_for_counts(done=5)
 
 
 def test_a_cancel_holds_through_a_wipe_until_a_scan(fleet, small_captioner):
@@ -129,15 +129,15 @@ def test_a_cancel_holds_through_a_wipe_until_a_scan(fleet, small_captioner):
 
     assert fleet.json("cancel") == {"cancelled": 8}
     fleet.worker("analyze,caption")
-    fleet.settle(unscanned=8)
-    fleet.mill.redis.flushall()
-    fleet.settle(unscanned=8)
+    fleet.wait_for_counts(unscanned=8)
+    fleet.app.redis.flushall()
+    fleet.wait_for_counts(unscanned=8)
     assert len(fleet.decoded()) == 3
 
     put_many(fleet, [8])
-    fleet.settle(done=1, unscanned=8)
+    fleet.wait_for_counts(done=1, unscanned=8)
     fleet.json("scan")
-    fleet.settle(done=9, unscanned=0)
+    fleet.wait_for_counts(done=9, unscanned=0)
     assert len(fleet.decoded()) == 2 * 9
     assert audit(fleet, captions=True) == []
 
@@ -149,15 +149,15 @@ def test_the_periodic_listing_makes_up_for_lost_events_and_otherwise_reads_nothi
         fleet.dispatcher(AWS_ENDPOINT_URL=proxy.url)
         fleet.worker(AWS_ENDPOINT_URL=proxy.url)
         put_many(fleet, range(5))
-        fleet.settle(done=5)
+        fleet.wait_for_counts(done=5)
         etag = fleet.put("0.jpg", picture(50))
         fleet.delete("1.jpg")
         eventually(lambda: fleet.record("0.jpg")["source"]["etag"] == etag)
-        fleet.settle(done=4)
+        fleet.wait_for_counts(done=4)
         assert audit(fleet) == []
 
         fleet.list_now()
-        fleet.settle(done=4)
+        fleet.wait_for_counts(done=4)
         proxy.requests.clear()
         fleet.list_now()
         fleet.list_now()
@@ -169,11 +169,11 @@ def test_repeated_reordered_and_malformed_events_change_no_record(fleet):
     fleet.worker()
     old = fleet.put("a.jpg", picture(1))
     new = fleet.put("a.jpg", picture(2))
-    fleet.settle(done=1)
+    fleet.wait_for_counts(done=1)
     decoded, record = fleet.decoded(), fleet.record("a.jpg")
 
-    fleet.mill.redis.rpush(
-        fleet.mill.settings.events_key,
+    fleet.app.redis.rpush(
+        fleet.app.settings.events_key,
         minio_event(fleet.images, "a.jpg", etag=new),
         b"\xff\xfe not even text",
         minio_event(fleet.images, "a.jpg", name="s3:ObjectRemoved:Delete"),
@@ -184,7 +184,7 @@ def test_repeated_reordered_and_malformed_events_change_no_record(fleet):
         minio_event(fleet.images, "a.jpg", etag=old),
     )
     fleet.list_now()
-    fleet.settle(done=1)
+    fleet.wait_for_counts(done=1)
 
     assert (fleet.decoded(), fleet.record("a.jpg")) == (decoded, record)
     assert "deleted" not in fleet.outcomes()
@@ -198,15 +198,15 @@ def test_an_outage_of_storage_uses_up_no_attempts(breakable):
     fleet.dispatcher()
     put_many(fleet, range(8))
     eventually(lambda: fleet.status().pending == 8)
-    fleet.mill.configure(lambda config: config.with_intake(paused=True))
+    fleet.app.configure(lambda config: config.with_intake(paused=True))
     worker = fleet.worker()
-    fleet.mill.configure(lambda config: config.with_intake(paused=False, rate=1))
+    fleet.app.configure(lambda config: config.with_intake(paused=False, rate=1))
 
     fleet.servers.kill("minio")
     eventually(lambda: worker.log.read_text().count("is postponed") >= 4)
     fleet.servers.start("minio")
     fleet.json("limit", "off")
-    fleet.settle(done=8)
+    fleet.wait_for_counts(done=8)
 
     assert audit(fleet) == []
 
@@ -228,7 +228,7 @@ def test_storage_that_is_slow_or_answers_503_is_waited_out(fleet, proxy):
     assert (fleet.status().pending, fleet.status().failed) == (1, 0)
 
     proxy.meddle = lambda _: None
-    fleet.settle(done=21)
+    fleet.wait_for_counts(done=21)
     assert audit(fleet) == []
 
 
@@ -252,7 +252,7 @@ def test_the_dispatcher_carries_out_a_cancel_that_never_reached_redis(fleet):
     eventually(lambda: fleet.status().pending == 5)
     fleet.next_second()
 
-    since = fleet.mill.images.now()
-    fleet.mill.configs.change(lambda old: old.with_intake(since=since), first=None)
+    since = fleet.app.images.now()
+    fleet.app.configs.change(lambda old: old.with_intake(since=since), first=None)
 
-    fleet.settle(unscanned=5)
+    fleet.wait_for_counts(unscanned=5)

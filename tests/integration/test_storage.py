@@ -15,7 +15,7 @@ KEYS = st.text([*"aZ0 %+#?&=*~^[]{}<>|\"'`\\.:;@é猫😀/", "\u00a0"], min_size
 @given(key=st.one_of(KEYS, st.sampled_from(["%2F", "%25", "%2e%2e/a", "a%20b"])).filter(is_plain))
 def test_each_reads_what_the_other_wrote_under_any_plain_key(module_fleet, key):
     fleet = module_fleet
-    quick = obstore_client.Express(fleet.images, fleet.mill.images.access)
+    quick = obstore_client.ObstoreClient(fleet.images, fleet.app.images.access)
     etag = fleet.put(key, b"by boto3")
     version, body = quick.read(key)
     assert (version.etag, version.size, body, quick.version(key)) == (etag, 8, b"by boto3", version)
@@ -29,7 +29,7 @@ def test_each_reads_what_the_other_wrote_under_any_plain_key(module_fleet, key):
 
 @pytest.mark.parametrize("key", ["plain", "not\tplain"])
 def test_a_write_over_another_version_is_refused_by_either(module_fleet, key):
-    bucket = module_fleet.mill.results
+    bucket = module_fleet.app.results
     etag = bucket.write(key, b"first", replacing=None)
     for other in (None, "0" * 32):
         with pytest.raises(Conflict):
@@ -38,7 +38,7 @@ def test_a_write_over_another_version_is_refused_by_either(module_fleet, key):
 
 
 def test_a_large_object_and_its_digest_come_through_either(module_fleet, monkeypatch):
-    bucket = module_fleet.mill.results
+    bucket = module_fleet.app.results
     bucket.write("large", bytes(2000), replacing=None, sha256="digest")
     quickly = bucket.read("large")
     monkeypatch.setattr(obstore_client, "MOST_BYTES", 1000)
@@ -48,7 +48,7 @@ def test_a_large_object_and_its_digest_come_through_either(module_fleet, monkeyp
 
 def test_a_bucket_that_is_gone_is_not_taken_for_an_object_that_is(module_fleet):
     module_fleet.s3.create_bucket(Bucket="short-lived")
-    bucket = module_fleet.open_mill(image_bucket="short-lived").images
+    bucket = module_fleet.open_app(image_bucket="short-lived").images
     bucket.access()
     module_fleet.s3.delete_bucket(Bucket="short-lived")
     for ask in (bucket.read, bucket.version):

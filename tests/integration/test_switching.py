@@ -32,9 +32,9 @@ def test_switching_to_a_tagger_and_back_asks_for_no_bytes_of_an_image(fleet, pro
     fleet.dispatcher()
     fleet.worker()
     fleet.json("scan")
-    fleet.settle(done=images, seconds=600)
+    fleet.wait_for_counts(done=images, seconds=600)
     before = fleet.record("0.png")
-    fleet.mill.shelf.save(head, overwrite=False)
+    fleet.app.model_store.save(head, overwrite=False)
 
     def downloads():
         gets = (one for one in list(proxy.requests) if one.method == "GET")
@@ -42,7 +42,7 @@ def test_switching_to_a_tagger_and_back_asks_for_no_bytes_of_an_image(fleet, pro
 
     assert downloads() == images
     assert fleet.json("models", "use", "mine")["tagger"] == "mine"
-    fleet.settle(done=images, seconds=600)
+    fleet.wait_for_counts(done=images, seconds=600)
     models = {fleet.record(f"{seed}.png")["tags"]["model"] for seed in range(images)}
     assert models == {head.card.model}
     assert [one["name"] for one in fleet.json("models", "list") if one["in_use"]] == [
@@ -52,7 +52,7 @@ def test_switching_to_a_tagger_and_back_asks_for_no_bytes_of_an_image(fleet, pro
     ]
 
     fleet.json("models", "use", "default")
-    fleet.settle(done=images, seconds=600)
+    fleet.wait_for_counts(done=images, seconds=600)
     assert fleet.record("0.png") == before
     assert downloads() == images
 
@@ -63,53 +63,53 @@ def test_a_choice_outlives_redis_and_a_dispatcher_that_restarts_with_its_words(
 ):
     (words := tmp_path / "words.txt").write_text("cat\ndog\n")
     fleet.dispatcher(words=words).kill()
-    fleet.mill.shelf.save(head, overwrite=False)
-    use(fleet.mill, "mine", captions=None)
-    fleet.mill.redis.flushall()
+    fleet.app.model_store.save(head, overwrite=False)
+    use(fleet.app, "mine", captions=None)
+    fleet.app.redis.flushall()
 
     fleet.dispatcher(words=words).kill()
-    assert fleet.mill.ledger.config().models.chosen["tagger"].name == "mine"
+    assert fleet.app.ledger.config().models.chosen["tagger"].name == "mine"
 
     words.write_text("cat\nowl\n")
     fleet.dispatcher(words=words)
-    assert fleet.mill.ledger.config().models.chosen == {}
+    assert fleet.app.ledger.config().models.chosen == {}
 
 
 def test_a_head_and_another_backbone_are_never_put_together(fleet, head, tmp_path, small_backbone):
     other = prepared_backbone(tmp_path / "other", seed=1)
-    fleet.mill.shelf.save(head, overwrite=False)
-    use(fleet.mill, "mine", captions=None)
+    fleet.app.model_store.save(head, overwrite=False)
+    use(fleet.app, "mine", captions=None)
 
     changed = fleet.cli("dispatcher", backbone=other)
     assert changed.returncode == 1
     assert "'mine' was made for the backbone small-siglip@" in changed.stderr
 
-    use(fleet.mill, "default", captions=None)
+    use(fleet.app, "default", captions=None)
     fleet.dispatcher(backbone=other)
     with pytest.raises(ModelError, match="cannot run on other@"):
-        use(fleet.mill, "mine", captions=None)
-    assert fleet.mill.configs.read().models.chosen == {}
+        use(fleet.app, "mine", captions=None)
+    assert fleet.app.configs.read().models.chosen == {}
 
 
 def test_a_name_is_not_taken_silently_and_the_fleet_keeps_its_revision(
     fleet, head, tmp_path, small_backbone
 ):
-    shelf = fleet.mill.shelf
+    model_store = fleet.app.model_store
     later = trained_on_colours("tagger", tmp_path / "data", small_backbone, epochs=1)
-    shelf.save(head, overwrite=False)
-    _, models = use(fleet.mill, "mine", captions=None)
+    model_store.save(head, overwrite=False)
+    _, models = use(fleet.app, "mine", captions=None)
 
     with pytest.raises(PixmillError, match="took the name 'mine'"):
-        shelf.save(later, overwrite=False)
-    assert shelf.card("mine") == head.card
-    shelf.save(later, overwrite=True)
+        model_store.save(later, overwrite=False)
+    assert model_store.card("mine") == head.card
+    model_store.save(later, overwrite=True)
 
-    assert shelf.card("mine") == later.card
-    assert shelf.load("mine", models.chosen["tagger"].revision) == head
+    assert model_store.card("mine") == later.card
+    assert model_store.load("mine", models.chosen["tagger"].revision) == head
     assert "An earlier 'mine' is in use" in fleet.cli("models", "list").stderr
     earlier = f"mine@{head.card.revision[:12]}"
     assert f"models use {earlier}` goes back" in fleet.cli("models", "use", "mine").stdout
-    assert use(fleet.mill, earlier, captions=None)[1] == models
+    assert use(fleet.app, earlier, captions=None)[1] == models
 
 
 @pytest.mark.parametrize(
@@ -124,15 +124,15 @@ def test_a_name_is_not_taken_silently_and_the_fleet_keeps_its_revision(
 def test_a_damaged_or_newer_model_is_refused_before_any_worker_meets_it(
     fleet, head, tmp_path, monkeypatch, file, damage, message
 ):
-    fleet.mill.configure()
+    fleet.app.configure()
     monkeypatch.setenv("PIXMILL_CACHE", str(tmp_path / "cache"))
-    fleet.mill.shelf.save(head, overwrite=False)
+    fleet.app.model_store.save(head, overwrite=False)
     key = f"models/mine/{head.card.revision}/{file}"
-    fleet.s3.put_object(Bucket=fleet.results, Key=key, Body=damage(fleet.mill.results.read(key)[1]))
+    fleet.s3.put_object(Bucket=fleet.results, Key=key, Body=damage(fleet.app.results.read(key)[1]))
 
     with pytest.raises(ModelError, match=message):
-        use(fleet.mill, "mine", captions=None)
-    assert fleet.mill.configs.read().models.chosen == {}
+        use(fleet.app, "mine", captions=None)
+    assert fleet.app.configs.read().models.chosen == {}
 
 
 OTHERS = '''
@@ -188,12 +188,12 @@ def test_a_package_adds_models_and_an_image_that_one_cannot_bear_fails_alone(
     fleet.worker("analyze,caption", faults=False)
     for name, colour in {"dark": "#112", "bright": "#afe", "red": "#f00"}.items():
         fleet.put(f"{name}.png", picture(0, colour=colour, format="PNG"))
-    fleet.settle(done=3)
+    fleet.wait_for_counts(done=3)
 
     fleet.json("models", "use", "brightness")
     fleet.json("models", "use", "half")
     fleet.json("models", "use", "picky", "--captions")
-    fleet.settle(done=2, failed=1)
+    fleet.wait_for_counts(done=2, failed=1)
 
     for name in ("dark", "bright"):
         record = fleet.record(f"{name}.png")
@@ -206,7 +206,7 @@ def test_a_package_adds_models_and_an_image_that_one_cannot_bear_fails_alone(
     assert {one["name"] for one in listed if one["in_use"]} == {"brightness", "half", "picky"}
 
     fleet.json("models", "use", "default")
-    fleet.settle(done=3)
+    fleet.wait_for_counts(done=3)
     assert "error" not in fleet.record("red.png")
     assert "fails on a blank input" in fleet.cli("models", "use", "broken").stderr
 
@@ -219,14 +219,14 @@ def test_an_image_that_only_a_pixel_model_cannot_read_is_whole_again_after_switc
     fleet.dispatcher()
     fleet.worker(faults=False, AWS_ENDPOINT_URL=proxy.url)
     fleet.put("old.jpg", picture(0))
-    fleet.settle(done=1)
+    fleet.wait_for_counts(done=1)
     before, archived = fleet.record("old.jpg"), s3_error(403, "InvalidObjectState", "Archived.")
     proxy.meddle = lambda one: one.method == "GET" and one.path.endswith("old.jpg") and archived
 
     fleet.json("models", "use", "brightness")
-    fleet.settle(failed=1)
+    fleet.wait_for_counts(failed=1)
     fleet.json("models", "use", "default")
-    fleet.settle(done=1)
+    fleet.wait_for_counts(done=1)
 
     assert fleet.record("old.jpg") == before
 
@@ -238,7 +238,7 @@ def test_an_image_overwritten_during_a_switch_does_not_keep_its_old_vector(fleet
     fleet.worker(faults=False, AWS_ENDPOINT_URL=proxy.url)
     fleet.put("a.jpg", picture(0))
     fleet.put("b.jpg", picture(1))
-    fleet.settle(done=2)
+    fleet.wait_for_counts(done=2)
     overwrites = [picture(1)]
 
     def overwrite_before_the_download(request):
@@ -247,7 +247,7 @@ def test_an_image_overwritten_during_a_switch_does_not_keep_its_old_vector(fleet
 
     proxy.meddle = overwrite_before_the_download
     fleet.json("models", "use", "brightness")
-    fleet.settle(done=2)
+    fleet.wait_for_counts(done=2)
 
     assert not overwrites
     assert fleet.record("a.jpg")["embeddings"] == fleet.record("b.jpg")["embeddings"]

@@ -22,7 +22,7 @@ def test_stored_vectors_serve_for_keys_and_for_files_that_were_uploaded(
     fleet.dispatcher()
     fleet.worker()
     fleet.json("upload", tmp_path / "photos")
-    fleet.settle(done=6)
+    fleet.wait_for_counts(done=6)
     names = [
         "0.png",
         str(tmp_path / "photos/1.png"),
@@ -31,11 +31,11 @@ def test_stored_vectors_serve_for_keys_and_for_files_that_were_uploaded(
     ]
     named = [replace(image, name=name) for image, name in zip(images, names, strict=False)]
     file = read_labels(write_csv(tmp_path / "photos/labels.csv", named), "labels")
-    mill = fleet.open_mill(AWS_ENDPOINT_URL=proxy.url)
+    app = fleet.open_app(AWS_ENDPOINT_URL=proxy.url)
     name = pin(str(small_backbone), BACKBONES).name
     monkeypatch.setenv("PIXMILL_CACHE", str(tmp_path / "cache"))
 
-    found = find_examples(mill, file, Context())
+    found = find_examples(app, file, Context())
     never_loaded = Extractor(name=name, load=lambda: pytest.fail("a vector was made again"))
     prepared = list(prepare(found, never_loaded, Context()))
 
@@ -49,19 +49,19 @@ def test_the_record_of_older_bytes_is_not_trusted(fleet, tmp_path):
     fleet.dispatcher()
     worker = fleet.worker()
     fleet.put("a.png", coloured(1)[0])
-    fleet.settle(done=1)
+    fleet.wait_for_counts(done=1)
     worker.kill()
     (labels := tmp_path / "labels.csv").write_text("image,labels\na.png,red\nb.png,red\n")
     file, context = read_labels(labels, "labels"), Context(skip_missing=True)
-    assert find_examples(fleet.mill, file, context)[0].source.known()
+    assert find_examples(fleet.app, file, context)[0].source.known()
 
     fleet.put("a.png", coloured(2)[0])
 
-    assert find_examples(fleet.mill, file, context)[0].source.known() is None
+    assert find_examples(fleet.app, file, context)[0].source.known() is None
     with pytest.raises(
         ModelError, match=r"1 of 2 images cannot be used: b.png \(no such file or key"
     ):
-        find_examples(fleet.mill, file, Context())
+        find_examples(fleet.app, file, Context())
 
 
 @pytest.mark.full
@@ -71,18 +71,18 @@ def test_cnn_lstm_learns_from_the_records_but_never_from_its_own_kind(fleet):
     for seed in range(40):
         fleet.put(f"flags/{seed}.png", coloured(seed)[0])
     fleet.put("other.png", coloured(99)[0])
-    fleet.settle(done=41)
+    fleet.wait_for_counts(done=41)
     for key in fleet.listing(fleet.images):
         seed = 99 if key == "other.png" else int(key[6:-4])
         for model, text in (
             ("teacher", caption_of(coloured(seed)[1])),
             ("cnn-lstm:old@1", "Wrong."),
         ):
-            over, parts = fleet.mill.records.read(key), {"caption": Caption(model=model, text=text)}
-            fleet.mill.records.write(
+            over, parts = fleet.app.records.read(key), {"caption": Caption(model=model, text=text)}
+            fleet.app.records.write(
                 over.record.source, "caption", parts, over=over, still_ours=bool
             )
-    assert len(captioned_records(fleet.mill, "", most=7, seed=0, context=Context())) == 7
+    assert len(captioned_records(fleet.app, "", most=7, seed=0, context=Context())) == 7
 
     options = ["--from-records", "--prefix", "flags/", "--epochs", 3]
     card = fleet.json("train", "cnn-lstm", "--name", "student", *options)

@@ -89,7 +89,7 @@ def test_an_upload_becomes_searchable_and_replaces_nothing(fleet, web):
     assert first == {"key": "new/b.jpg", "action": "uploaded"}
     assert again == {"key": "new/b.jpg", "action": "unchanged"}
     assert other["key"] != "new/b.jpg"
-    assert fleet.mill.images.read("new/b.jpg")[1] == picture(5)
+    assert fleet.app.images.read("new/b.jpg")[1] == picture(5)
 
     def found():
         page = web.get("/api/images", params={"q": "a cat", "prefix": "new/", "weak": True}).json()

@@ -19,12 +19,12 @@ pytestmark = pytest.mark.full
 def hold_a_batch(fleet, images):
     """Have the one worker claim all of `images` together. Its first batch is a single image."""
     fleet.put("first.jpg", picture(1000))
-    fleet.settle(done=1)
-    fleet.mill.configure(lambda config: config.with_intake(paused=True))
+    fleet.wait_for_counts(done=1)
+    fleet.app.configure(lambda config: config.with_intake(paused=True))
     for key, image in images.items():
         fleet.put(key, image)
     eventually(lambda: fleet.status().pending == len(images))
-    fleet.mill.configure(lambda config: config.with_intake(paused=False))
+    fleet.app.configure(lambda config: config.with_intake(paused=False))
 
 
 def test_a_killed_workers_images_are_taken_up_within_30_seconds_by_default(fleet):
@@ -37,7 +37,7 @@ def test_a_killed_workers_images_are_taken_up_within_30_seconds_by_default(fleet
 
     doomed.kill()
     (fleet.folder / "open").touch()
-    fleet.settle(done=7, seconds=30)
+    fleet.wait_for_counts(done=7, seconds=30)
 
     assert audit(fleet) == []
     assert fleet.outcomes() == {"done": 7}
@@ -64,7 +64,7 @@ def test_a_healthy_task_that_outlasts_several_leases_is_started_once(fleet):
     fleet.dispatcher()
     fleet.worker(processes=2)
     fleet.put("slow.jpg", picture(1, mark="sleep:10"))
-    fleet.settle(done=1)
+    fleet.wait_for_counts(done=1)
 
     assert len(fleet.decoded()) == 1
     assert fleet.outcomes() == {"done": 1}
@@ -81,13 +81,13 @@ def test_a_frozen_workers_late_writes_replace_nothing_and_bring_nothing_back(fle
     fleet.put("overwritten.jpg", picture(50))
     fleet.delete("deleted.jpg")
     fleet.worker()
-    fleet.settle(done=3)
+    fleet.wait_for_counts(done=3)
     records = fleet.listing(fleet.results, "records/")
 
     sleeper.thaw()
     sleeper.terminate()
     fleet.list_now()
-    fleet.settle(done=3)
+    fleet.wait_for_counts(done=3)
 
     assert fleet.listing(fleet.results, "records/") == records
     assert audit(fleet) == []
@@ -111,12 +111,12 @@ def test_writes_that_arrive_long_after_their_worker_died_are_refused_or_undone(f
     fleet.put("overwritten.jpg", picture(3))
     fleet.delete("deleted.jpg")
     fleet.worker()
-    fleet.settle(done=2)
+    fleet.wait_for_counts(done=2)
 
     gate.touch()
     eventually(lambda: fleet.record("deleted.jpg"))
     fleet.list_now()
-    fleet.settle(done=2)
+    fleet.wait_for_counts(done=2)
 
     assert fleet.record("deleted.jpg") is None
     assert audit(fleet) == []
@@ -130,14 +130,14 @@ def test_an_image_that_wrecks_its_process_fails_alone_after_a_few_tries(fleet, m
     images = {f"{seed}.jpg": picture(seed) for seed in range(7)}
     images["3.jpg"] = picture(3, mark=mark)
     hold_a_batch(fleet, images)
-    fleet.settle(done=7, failed=1, seconds=90)
+    fleet.wait_for_counts(done=7, failed=1, seconds=90)
 
     assert fleet.record("3.jpg")["error"]["code"] == "crashed"
     assert fleet.decoded().count(sha256(images["3.jpg"])) == 3  # in its batch, then twice alone
     assert audit(fleet) == []
 
-    fleet.mill.redis.flushall()
-    fleet.settle(done=7, failed=1)
+    fleet.app.redis.flushall()
+    fleet.wait_for_counts(done=7, failed=1)
     assert fleet.decoded().count(sha256(images["3.jpg"])) == 3
 
 
@@ -161,7 +161,7 @@ def test_an_image_whose_download_never_ends_fails_and_new_bytes_get_their_own_tr
         fleet.dispatcher()
         fleet.json("scan")
         fleet.worker(AWS_ENDPOINT_URL=proxy.url)
-        fleet.settle(done=1, failed=1, seconds=90)
+        fleet.wait_for_counts(done=1, failed=1, seconds=90)
         gate.touch()
 
         assert fleet.record("stuck.jpg")["error"]["code"] == "crashed"
@@ -172,18 +172,18 @@ def test_a_stored_vector_that_cannot_be_tagged_fails_with_the_error_and_a_retry_
     fleet.dispatcher()
     fleet.worker()
     fleet.put("a.jpg", picture(1))
-    fleet.settle(done=1)
+    fleet.wait_for_counts(done=1)
     record = fleet.record("a.jpg")
     record["embeddings"][0]["vector"], record["tags"]["model"] = "AAAAAA==", "another"
     name = record_key(fleet.images, "a.jpg")
     fleet.s3.put_object(Bucket=fleet.results, Key=name, Body=json.dumps(record))
 
     fleet.list_now()
-    fleet.settle(failed=1)
+    fleet.wait_for_counts(failed=1)
     assert "ValueError" in fleet.record("a.jpg")["error"]["message"]
 
     fleet.json("retry")
-    fleet.settle(done=1)
+    fleet.wait_for_counts(done=1)
     assert audit(fleet) == []
 
 
@@ -191,7 +191,7 @@ def test_a_batch_that_runs_out_of_memory_is_split(fleet):
     fleet.dispatcher()
     worker = fleet.worker(IMAGES_THAT_FIT=3)
     hold_a_batch(fleet, {f"{seed}.jpg": picture(seed) for seed in range(16)})
-    fleet.settle(done=17)
+    fleet.wait_for_counts(done=17)
 
     assert "Out of memory with 16 images" in worker.log.read_text()
     assert len(fleet.decoded()) == 17
@@ -221,8 +221,8 @@ def test_sigterm_hands_back_a_batch_that_outlasts_the_grace_period(fleet):
     assert worker.process.wait(20) == 0
 
     assert fleet.status().stages["analyze"].waiting == 3
-    assert ready(fleet.mill.roster.alive(), "analyze", fleet.mill.ledger.plan()) == []
+    assert ready(fleet.app.workers.alive(), "analyze", fleet.app.ledger.models_digest()) == []
     (fleet.folder / "open").touch()
     fleet.worker()
-    fleet.settle(done=4)
+    fleet.wait_for_counts(done=4)
     assert fleet.outcomes() == {"done": 4}

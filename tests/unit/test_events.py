@@ -7,7 +7,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from pixmill.dispatcher.events import Event, MalformedEvent, parse_events
-from pixmill.state.entries import Sighting
+from pixmill.state.entries import ObjectChange
 
 TIME, SECONDS = "2026-01-01T00:00:01.500Z", 1767225601.5
 
@@ -30,7 +30,7 @@ def through_sns(name, key):
 
 
 def event(key, etag):
-    return Event(bucket="images", sighting=Sighting(key=key, etag=etag, time=SECONDS))
+    return Event(bucket="images", change=ObjectChange(key=key, etag=etag, time=SECONDS))
 
 
 @given(st.text(min_size=1, max_size=200), st.sampled_from([from_minio, from_aws, through_sns]))
@@ -85,5 +85,5 @@ def test_a_wrong_value_anywhere_is_malformed_or_gives_what_the_ledger_can_store(
             part[field] = value
     with suppress(MalformedEvent):
         for found in parse_events(json.dumps({"Records": [spoiled]})):
-            assert 0 < len(found.sighting.key.encode()) <= 1024
-            assert (found.sighting.etag or "").isascii()
+            assert 0 < len(found.change.key.encode()) <= 1024
+            assert (found.change.etag or "").isascii()

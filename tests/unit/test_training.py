@@ -18,7 +18,7 @@ from pixmill_models.methods import METHODS, gan_w, vgg_na
 from pixmill_models.pixels import Square
 from pixmill_models.runtime.errors import ModelError
 from pixmill_models.training.cards import Card, Trained
-from pixmill_models.training.loop import Lesson, learn
+from pixmill_models.training.loop import TrainingSpec, learn
 from pixmill_models.training.new_words import add_words
 from pixmill_models.training.run import Run
 from pixmill_models.training.thresholds import own_thresholds
@@ -76,7 +76,7 @@ def test_the_least_data_that_is_accepted_trains(method, tmp_path, small_backbone
 def test_a_lesson_stops_early_and_keeps_its_best_epoch(tmp_path):
     network = torch.nn.Linear(1, 1)
     torch.nn.init.zeros_(network.bias)
-    lesson = Lesson(
+    spec = TrainingSpec(
         title="Counting",
         network=network,
         optimizers=[],
@@ -87,7 +87,7 @@ def test_a_lesson_stops_early_and_keeps_its_best_epoch(tmp_path):
         step=lambda _: network.bias.data.add_(1 / 16),
         score=lambda scored: -abs(scored.bias.item() - 3),
     )
-    assert learn(run_of(np.ones((16, 1), bool), tmp_path), lesson) == [-2, -1, 0, -1, -2]
+    assert learn(run_of(np.ones((16, 1), bool), tmp_path), spec) == [-2, -1, 0, -1, -2]
     assert network.bias.item() == 3
 
 

@@ -14,16 +14,16 @@ from pixmill.errors import PixmillError
 from pixmill.results.config import Config, ConfigStore, new_config
 from pixmill.results.records import Records
 from pixmill.settings import Settings
-from pixmill.state.index_queue import Backlog
+from pixmill.state.index_queue import IndexQueue
 from pixmill.state.ledger import Ledger
-from pixmill.state.worker_registry import Roster
+from pixmill.state.worker_registry import WorkerRegistry
 from pixmill.storage import Bucket
 
 if TYPE_CHECKING:
-    from pixmill.results.model_store import Shelf
+    from pixmill.results.model_store import ModelStore
 
 
-class Mill:
+class App:
     def __init__(self, settings: Settings) -> None:
         if not (settings.redis_url and settings.image_bucket and settings.results_bucket):
             raise PixmillError(
@@ -39,8 +39,8 @@ class Mill:
         self.redis = _redis(settings.redis_url)
         self.namespace = f"pixmill:{settings.image_bucket}:{settings.results_bucket}:"
         self.ledger = Ledger(self.redis, self.namespace)
-        self.roster = Roster(self.redis, self.namespace)
-        self.backlog = Backlog(self.redis, self.namespace, lease=settings.lease_seconds)
+        self.workers = WorkerRegistry(self.redis, self.namespace)
+        self.index_queue = IndexQueue(self.redis, self.namespace, lease=settings.lease_seconds)
 
     # Storage is reached on first use: `pixmill status` needs only Redis, and must be quick.
 
@@ -67,10 +67,10 @@ class Mill:
         return ConfigStore(self.images, self.results)
 
     @cached_property
-    def shelf(self) -> "Shelf":
-        from pixmill.results.model_store import Shelf
+    def model_store(self) -> "ModelStore":
+        from pixmill.results.model_store import ModelStore
 
-        return Shelf(self.results)
+        return ModelStore(self.results)
 
     def check(self, *, ledger_only: bool = False) -> None:
         """Raise a clear error unless Redis and both buckets answer.
@@ -78,7 +78,7 @@ class Mill:
         With `ledger_only`, a ledger that a dispatcher has set up will do.
         """
         self.check_redis()
-        if not (ledger_only and self.ledger.plan()):
+        if not (ledger_only and self.ledger.models_digest()):
             self.images.now()
             self.results.now()
 

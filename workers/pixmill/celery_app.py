@@ -10,7 +10,7 @@ import ssl
 
 from celery import Celery
 
-from pixmill.app import Mill
+from pixmill.app import App
 from pixmill.stages import Queue
 
 TASK = "pixmill.batch"
@@ -18,24 +18,24 @@ TASK = "pixmill.batch"
 START_SECONDS = 120
 
 
-def queue_name(mill: Mill, queue: Queue) -> str:
-    return f"{mill.namespace}queue:{queue}"
+def queue_name(app: App, queue: Queue) -> str:
+    return f"{app.namespace}queue:{queue}"
 
 
-def celery_app(mill: Mill) -> Celery:
+def celery_app(app: App) -> Celery:
     # Celery prefers these to what it is told, and they would be another program's.
     for name in [name for name in os.environ if name.startswith("CELERY_")]:
         del os.environ[name]
-    app = Celery("pixmill", broker=mill.redis_url, include=["pixmill.worker.tasks"])
-    is_tls = mill.redis_url.startswith("rediss://")
-    app.conf.update(
+    celery = Celery("pixmill", broker=app.redis_url, include=["pixmill.worker.tasks"])
+    is_tls = app.redis_url.startswith("rediss://")
+    celery.conf.update(
         # CUDA cannot be used after a fork.
         worker_pool_start_method="spawn",
         worker_proc_alive_timeout=START_SECONDS,
         # Together: a worker takes a message only when one of its processes is free.
         task_acks_late=True,
         worker_prefetch_multiplier=1,
-        task_time_limit=mill.settings.time_limit,
+        task_time_limit=app.settings.time_limit,
         task_ignore_result=True,
         task_publish_retry=False,
         worker_enable_remote_control=False,
@@ -54,4 +54,4 @@ def celery_app(mill: Mill) -> Celery:
             "ack_emulation": False,
         },
     )
-    return app
+    return celery

@@ -6,11 +6,11 @@ from collections.abc import Iterator
 
 from pydantic import BaseModel
 
-from pixmill.app import Mill
+from pixmill.app import App
 from pixmill.results.config import Config
 from pixmill.stages import Queue, Stage
 from pixmill.state.entries import State
-from pixmill.state.worker_registry import Slot, ready
+from pixmill.state.worker_registry import ProcessInfo, ready
 
 INDEX_PATIENCE_SECONDS = 60
 
@@ -66,19 +66,19 @@ class Status(BaseModel):
         return not self.pending and not self.catching_up
 
 
-def read_status(mill: Mill, prefix: str = "") -> Status:
+def read_status(app: App, prefix: str = "") -> Status:
     # In this order: an image on its way into the ledger is then seen at least once.
-    has_events = bool(mill.redis.exists(mill.settings.events_key))
-    config = mill.ledger.config() or mill.configs.read()
-    is_listed, older = mill.ledger.last_listing()
-    counts = mill.ledger.counts(prefix)
-    slots = mill.roster.alive()
-    index = _index(mill, config, slots)
+    has_events = bool(app.redis.exists(app.settings.events_key))
+    config = app.ledger.config() or app.configs.read()
+    is_listed, older = app.ledger.last_listing()
+    counts = app.ledger.counts(prefix)
+    processes = app.workers.alive()
+    index = _index(app, config, processes)
 
     def total(*states: State) -> int:
         return sum(counts[state, stage] for state in states for stage in Stage)
 
-    stages = _stages(config, counts, slots) if config else {}
+    stages = _stages(config, counts, processes) if config else {}
     times = [stage.seconds_left for stage in stages.values()]
     seconds_left = None if None in times else sum(filter(None, times))
     pending = total(State.WAITING, State.HELD)
@@ -96,16 +96,16 @@ def read_status(mill: Mill, prefix: str = "") -> Status:
         seconds_left=seconds_left,
         paused=bool(config and config.intake.paused),
         rate_limit=config.intake.rate if config else None,
-        workers=len({slot.worker for slot in slots}),
-        worker_errors=sorted({slot.error for slot in slots if slot.error}),
+        workers=len({process.worker for process in processes}),
+        worker_errors=sorted({process.error for process in processes if process.error}),
         catching_up=has_events or not is_listed or bool(will_switch and not pending),
     )
 
 
-def index_catching_up(mill: Mill) -> Iterator[IndexStatus]:
+def index_catching_up(app: App) -> Iterator[IndexStatus]:
     """Ends when the index has what the records hold now, or when no worker is getting it there."""
-    moment, last, stuck_since = mill.backlog.now_ms(), None, 0.0
-    while not mill.backlog.is_through(moment) and (index := read_index_status(mill)).processes:
+    moment, last, stuck_since = app.index_queue.now_ms(), None, 0.0
+    while not app.index_queue.is_through(moment) and (index := read_index_status(app)).processes:
         # A comparison takes long, and shows no progress.
         if index.updates != last or not (index.compared or index.error):
             last, stuck_since = index.updates, time.monotonic()
@@ -115,33 +115,35 @@ def index_catching_up(mill: Mill) -> Iterator[IndexStatus]:
         time.sleep(0.1)
 
 
-def read_index_status(mill: Mill) -> IndexStatus:
-    return _index(mill, mill.ledger.config(), mill.roster.alive())
+def read_index_status(app: App) -> IndexStatus:
+    return _index(app, app.ledger.config(), app.workers.alive())
 
 
-def _index(mill: Mill, config: Config | None, slots: list[Slot]) -> IndexStatus:
-    waiting, lag = mill.backlog.size()
+def _index(app: App, config: Config | None, processes: list[ProcessInfo]) -> IndexStatus:
+    waiting, lag = app.index_queue.size()
     outgoing = config.models.outgoing if config else None
     return IndexStatus(
         waiting=waiting,
         lag=lag,
-        compared=mill.backlog.compared() is not None,
-        processes=len(ready(slots, Queue.INDEX)),
-        updates=mill.backlog.updates(),
-        error=mill.backlog.error(),
+        compared=app.index_queue.compared() is not None,
+        processes=len(ready(processes, Queue.INDEX)),
+        updates=app.index_queue.updates(),
+        error=app.index_queue.error(),
         outgoing=outgoing.name if outgoing else None,
     )
 
 
 def _stages(
-    config: Config, counts: Counter[tuple[State, Stage]], slots: list[Slot]
+    config: Config, counts: Counter[tuple[State, Stage]], processes: list[ProcessInfo]
 ) -> dict[Stage, StageStatus]:
     stages = {}
     coming = 0
     for stage in config.models.stages:
         coming += counts[State.WAITING, stage] + counts[State.HELD, stage]
-        serving = ready(slots, stage, config.models.plan)
-        rate = sum(1 / slot.seconds_per_image for slot in serving if slot.seconds_per_image)
+        serving = ready(processes, stage, config.models.models_digest)
+        rate = sum(
+            1 / process.seconds_per_image for process in serving if process.seconds_per_image
+        )
         rate = 0 if config.intake.paused else min(rate, config.intake.rate or rate)
         stages[stage] = StageStatus(
             waiting=counts[State.WAITING, stage],

@@ -29,7 +29,7 @@ def read(data: bytes, side: int, max_pixels: int) -> Frame:
     parts = jpeg_segments.split(data)
     limits.check_size(parts.size, max_pixels)
     scale = next((scale for scale in (8, 4, 2) if min(parts.size) >= scale * side), 1)
-    with limits.turn(math.prod(parts.size) // (scale**2 if parts.single_scan else 1)):
+    with limits.lock_if_large(math.prod(parts.size) // (scale**2 if parts.single_scan else 1)):
         pixels = shrink(_decode(parts, scale), side)
     tags = exif.parse(parts.exif)
     return Frame(

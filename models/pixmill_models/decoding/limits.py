@@ -36,6 +36,6 @@ def raise_pillows_limit(max_pixels: int) -> None:
         Image.MAX_IMAGE_PIXELS = max_pixels
 
 
-def turn(pixels_held: int) -> AbstractContextManager[object]:
+def lock_if_large(pixels_held: int) -> AbstractContextManager[object]:
     """Large decodes run one at a time in a process; ordinary ones never wait."""
     return _large_decode if pixels_held > _LARGE_PIXELS else nullcontext()

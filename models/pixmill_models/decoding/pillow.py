@@ -67,7 +67,7 @@ def _read(data: bytes, found: str, side: int, max_pixels: int) -> Frame:
     containers.check_tail(data, found, image)
     high_bytes_only = depth.loses_low_byte(image)
     tags = tiff.take_exif(image) if found == "TIFF" else None
-    with limits.turn(image.width * image.height), closing(image):
+    with limits.lock_if_large(image.width * image.height), closing(image):
         pixels = _main_frame(image, found, side)
     pixels = depth.to_8_bits(pixels, high_bytes_only=high_bytes_only)
     if tiff.comes_out_negative(image):

@@ -27,7 +27,7 @@ from pixmill_models.runtime.errors import ModelError
 from pixmill_models.text.sentences import sentence_of, words_of
 from pixmill_models.training import run as base
 from pixmill_models.training.cards import Card, Weights
-from pixmill_models.training.loop import Lesson, descend, learn
+from pixmill_models.training.loop import TrainingSpec, descend, learn
 from pixmill_models.training.run import Indices, Learned, Run, in_batches
 
 # The token that starts and ends a sentence, and the one for a rare word. Words come after them.
@@ -154,7 +154,7 @@ def train(run: Run, options: Options) -> Learned:
         batches = in_batches(np.flatnonzero(np.isin(images, held)))
         return -torch.cat([losses(scored, batch) for batch in batches]).mean().item()
 
-    lesson = Lesson(
+    spec = TrainingSpec(
         title="Training",
         network=network,
         optimizers=[optimizer],
@@ -166,7 +166,7 @@ def train(run: Run, options: Options) -> Learned:
         score=score,
         averaging=1,
     )
-    history = learn(run, lesson)
+    history = learn(run, spec)
     network.requires_grad_(False)
     batches = in_batches(held)
     written = [text for rows in batches for text in write(network, vocabulary, [*run.inputs[rows]])]

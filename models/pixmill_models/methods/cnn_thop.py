@@ -25,7 +25,7 @@ from pixmill_models.roles import Tag
 from pixmill_models.runtime.devices import Device
 from pixmill_models.training import run as base
 from pixmill_models.training.cards import Card, Weights
-from pixmill_models.training.loop import Lesson, descend, learn
+from pixmill_models.training.loop import TrainingSpec, descend, learn
 from pixmill_models.training.run import Indices, Learned, Run, in_batches
 from pixmill_models.training.thresholds import most_tags, own_thresholds, score_margins, tags_from
 
@@ -98,7 +98,7 @@ def train(run: Run, options: Options) -> Learned:
         images = (to_input(run.inputs[rows], device=device) for rows in in_batches(held))
         return torch.cat([scored.both_ways(batch) for batch in images])
 
-    lesson = Lesson(
+    spec = TrainingSpec(
         title="Training",
         network=network,
         optimizers=[optimizer],
@@ -110,7 +110,7 @@ def train(run: Run, options: Options) -> Learned:
         score=lambda scored: -loss(held_logits(scored), held).item(),
         averaging=1,
     )
-    history = learn(run, lesson)
+    history = learn(run, spec)
     with torch.no_grad():
         logits, truth = held_logits(network).cpu().numpy(), run.truth[held]
     thresholds = own_thresholds(logits, truth, shared=0, caution=CAUTION, candidates=GRID)

@@ -34,7 +34,7 @@ from pixmill_models.runtime.devices import Device
 from pixmill_models.tagger import MAX_TAGS
 from pixmill_models.training import run as base
 from pixmill_models.training.cards import Card, Weights
-from pixmill_models.training.loop import Lesson, descend, learn
+from pixmill_models.training.loop import TrainingSpec, descend, learn
 from pixmill_models.training.run import Indices, Learned, Run, in_batches
 from pixmill_models.training.thresholds import (
     Scores,
@@ -188,7 +188,7 @@ def train(run: Run, options: Options) -> Learned:
         votes, shared = held_votes(scored, DRAWS // 4)
         return score_margins(votes - shared, truth, most=most)["f1"]
 
-    lesson = Lesson(
+    spec = TrainingSpec(
         title="Training",
         network=networks,
         optimizers=[of_generator, of_critic],
@@ -200,7 +200,7 @@ def train(run: Run, options: Options) -> Learned:
         score=score,
         averaging=2,
     )
-    history = learn(run, lesson)
+    history = learn(run, spec)
     votes, shared = held_votes(networks, DRAWS)
     thresholds = vote_thresholds(votes, truth, shared=shared, caution=CAUTION)
     return Learned(

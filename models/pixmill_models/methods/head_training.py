@@ -8,7 +8,7 @@ from torch.nn import functional as F
 from pixmill_models.methods.word_thresholds import word_vectors
 from pixmill_models.networks.tensors import Standard, weights_of
 from pixmill_models.training.cards import Weights
-from pixmill_models.training.loop import Lesson, descend, learn
+from pixmill_models.training.loop import TrainingSpec, descend, learn
 from pixmill_models.training.run import Indices, Run, in_batches
 
 HIDDEN = 512
@@ -76,7 +76,7 @@ def _train_head(
         truth = torch.from_numpy(run.truth[rows]).to(logits)
         return F.binary_cross_entropy_with_logits(logits, truth, pos_weight=weight, reduction="sum")
 
-    lesson = Lesson(
+    spec = TrainingSpec(
         title=title,
         network=head,
         optimizers=[optimizer],
@@ -88,5 +88,5 @@ def _train_head(
         score=lambda scored: -sum(loss(scored, rows).item() for rows in in_batches(held, 1024)),
         averaging=1,
     )
-    learn(run, lesson)
+    learn(run, spec)
     return head.as_served()

@@ -30,7 +30,7 @@ from pixmill_models.runtime.devices import Device
 from pixmill_models.runtime.errors import ModelError
 from pixmill_models.training import run as base
 from pixmill_models.training.cards import Card, Weights
-from pixmill_models.training.loop import Lesson, descend, learn
+from pixmill_models.training.loop import TrainingSpec, descend, learn
 from pixmill_models.training.run import Indices, Learned, Run, in_batches, on_disk
 
 # Each block's channels, and how many convolutions it has.
@@ -187,7 +187,7 @@ def train(run: Run, options: Options) -> Learned:
         rankings = rank(vectors, truth, vectors, truth, itself=list(range(len(held))))
         return score_rankings(rankings)["map"]
 
-    lesson = Lesson(
+    spec = TrainingSpec(
         title="Training",
         network=learner,
         optimizers=[optimizer],
@@ -198,7 +198,7 @@ def train(run: Run, options: Options) -> Learned:
         step=step,
         score=held_map,
     )
-    history = learn(run, lesson)
+    history = learn(run, spec)
     return Learned(
         weights=weights_of(network),
         labels=run.labels,

@@ -14,7 +14,7 @@ def cache_folder() -> Path:
     return Path(os.path.expanduser(folder)).absolute()  # noqa: PTH111 - Path's raises for ~nobody
 
 
-def turn_at(path: Path) -> FileLock:
+def lock_for(path: Path) -> FileLock:
     """A lock that lets one process at a time build `path`."""
     path.parent.mkdir(parents=True, exist_ok=True)
     return FileLock(path.with_name(f"{path.name}.lock"))
@@ -31,7 +31,7 @@ def replacing(path: Path) -> Iterator[Path]:
 def built_once(path: Path, build: Callable[[], bytes]) -> Path:
     """Return `path`, building it first if it is missing. Other processes wait for the builder."""
     if not path.exists():
-        with turn_at(path):
+        with lock_for(path):
             if not path.exists():
                 with replacing(path) as draft:
                     draft.write_bytes(build())

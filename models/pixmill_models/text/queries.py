@@ -15,7 +15,7 @@ BEST_LOGIT, LEAST_LOGIT = -4.7, -6.6
 
 
 @dataclass(frozen=True, kw_only=True)
-class Bar:
+class MatchThresholds:
     """Cosines. If a query's best picture reaches `best`, each that reaches `least` is a match."""
 
     best: float
@@ -23,14 +23,14 @@ class Bar:
 
 
 # Between two of the default backbone's vectors. Nothing is known of a trained embedder's.
-LIKENESS = Bar(best=0.7, least=0.68)
-NO_BAR = Bar(best=-2, least=-2)
+LIKENESS = MatchThresholds(best=0.7, least=0.68)
+NO_THRESHOLDS = MatchThresholds(best=-2, least=-2)
 
 
 class TextQueries:
     def __init__(self, backbone: Checkpoint) -> None:
         self._encoder = QueryEncoder(backbone)
-        self.bar = Bar(
+        self.thresholds = MatchThresholds(
             best=self._encoder.cosine_at(BEST_LOGIT), least=self._encoder.cosine_at(LEAST_LOGIT)
         )
 

@@ -27,7 +27,7 @@ WARM_UP = 0.03
 
 
 @dataclass(frozen=True, kw_only=True)
-class Lesson(Generic[Network]):
+class TrainingSpec(Generic[Network]):
     # Tells the lessons of one run apart, in its folder and in the progress shown.
     title: str
     network: Network
@@ -73,46 +73,46 @@ def descend(optimizer: Optimizer, loss: Tensor, *, most_norm: float | None = Non
     optimizer.step()
 
 
-def learn(run: Run, lesson: Lesson[Network]) -> list[float]:
+def learn(run: Run, spec: TrainingSpec[Network]) -> list[float]:
     """Leave the lesson's network at its best epoch, and return each epoch's score.
 
     Each epoch is seeded by itself, so a resumed lesson ends just as an unbroken one would.
     """
-    network, path = lesson.network, run.folder / f"{lesson.title}.safetensors"
-    scored = copy.deepcopy(network) if lesson.averaging else network
+    network, path = spec.network, run.folder / f"{spec.title}.safetensors"
+    scored = copy.deepcopy(network) if spec.averaging else network
     best = copy.deepcopy(network)
-    networks = {"network": network, "best": best} | ({"mean": scored} if lesson.averaging else {})
-    rates = [(group, group["lr"]) for one in lesson.optimizers for group in one.param_groups]
-    history = _resume(path, networks, lesson.optimizers) if path.exists() else []
-    if history and not _is_over(history, lesson):
-        run.context.remark(f"{lesson.title}: resuming after epoch {len(history)}.")
+    networks = {"network": network, "best": best} | ({"mean": scored} if spec.averaging else {})
+    rates = [(group, group["lr"]) for one in spec.optimizers for group in one.param_groups]
+    history = _resume(path, networks, spec.optimizers) if path.exists() else []
+    if history and not _is_over(history, spec):
+        run.context.remark(f"{spec.title}: resuming after epoch {len(history)}.")
 
-    total = lesson.epochs * lesson.steps
-    while not _is_over(history, lesson):
-        torch.manual_seed(zlib.crc32(f"{run.seed} {lesson.title} {len(history)}".encode()))
+    total = spec.epochs * spec.steps
+    while not _is_over(history, spec):
+        torch.manual_seed(zlib.crc32(f"{run.seed} {spec.title} {len(history)}".encode()))
         network.train()
-        for done, batch in enumerate(lesson.batches(), start=len(history) * lesson.steps + 1):
+        for done, batch in enumerate(spec.batches(), start=len(history) * spec.steps + 1):
             for group, rate in rates:
                 group["lr"] = rate * _schedule(done, total)
-            lesson.step(batch)
-            if lesson.averaging:
-                _follow(scored, network, max(1 / (lesson.averaging * lesson.steps), 5 / (done + 4)))
-            run.context.progress(lesson.title, done, total)
+            spec.step(batch)
+            if spec.averaging:
+                _follow(scored, network, max(1 / (spec.averaging * spec.steps), 5 / (done + 4)))
+            run.context.progress(spec.title, done, total)
         with torch.no_grad():
-            history.append(lesson.score(scored.eval()))
+            history.append(spec.score(scored.eval()))
         if not math.isfinite(history[-1]):
             raise ModelError(f"Training diverged in epoch {len(history)}. Try another --seed.")
         if history[-1] == max(history):
             best.load_state_dict(scored.state_dict())
-        _save(path, networks, lesson.optimizers, history)
+        _save(path, networks, spec.optimizers, history)
     network.load_state_dict(best.state_dict())
     network.eval()
     return history
 
 
-def _is_over(history: list[float], lesson: Lesson[Network]) -> bool:
+def _is_over(history: list[float], spec: TrainingSpec[Network]) -> bool:
     since_best = len(history) - 1 - int(np.argmax(history)) if history else 0
-    return len(history) >= lesson.epochs or since_best >= lesson.patience
+    return len(history) >= spec.epochs or since_best >= spec.patience
 
 
 def _schedule(done: int, total: int) -> float:

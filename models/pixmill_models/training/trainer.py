@@ -19,7 +19,7 @@ from pixmill_models.evaluation.measures.tags import marks
 from pixmill_models.inputs import Context, Extractor, prepare
 from pixmill_models.methods import Method
 from pixmill_models.pixels import Square
-from pixmill_models.runtime.cache import cache_folder, turn_at
+from pixmill_models.runtime.cache import cache_folder, lock_for
 from pixmill_models.runtime.errors import ModelError, some
 from pixmill_models.runtime.names import Role
 from pixmill_models.sources import Labelled
@@ -161,7 +161,7 @@ def _folder(identity: list[Any]) -> Iterator[Path]:
     digest = hashlib.sha256(json.dumps(identity).encode()).hexdigest()
     folder = cache_folder() / "training" / digest[:16]
     try:
-        turn = turn_at(folder).acquire(timeout=0)
+        turn = lock_for(folder).acquire(timeout=0)
     except Timeout:
         raise ModelError(
             "The same training is under way in another process. Wait for it, or stop it."

@@ -48,7 +48,7 @@ PANELS: dict[str, list[Callable[..., None]]] = {
 for panel, commands in PANELS.items():
     for command in commands:
         app.command(rich_help_panel=panel)(command)
-app.add_typer(models.app, name="models", rich_help_panel="Your own models")
+app.add_typer(models.commands, name="models", rich_help_panel="Your own models")
 
 
 def main() -> None:

@@ -8,7 +8,7 @@ import typer
 from pixmill.errors import PixmillError
 
 if TYPE_CHECKING:
-    from pixmill.app import Mill
+    from pixmill.app import App
     from pixmill.local.home import Home, Stack
 
 Captions = Annotated[
@@ -65,16 +65,16 @@ def is_connected() -> bool:
     return bool(read_settings().redis_url) or is_up(local_home())
 
 
-def unchecked_mill() -> "Mill":
-    from pixmill.app import Mill
+def unchecked_app() -> "App":
+    from pixmill.app import App
     from pixmill.settings import read_settings
 
     if not read_settings().redis_url:
         running_stack().enter()
-    return Mill(read_settings())
+    return App(read_settings())
 
 
-def open_mill(*, ledger_only: bool = False) -> "Mill":
-    mill = unchecked_mill()
-    mill.check(ledger_only=ledger_only)
-    return mill
+def open_app(*, ledger_only: bool = False) -> "App":
+    app = unchecked_app()
+    app.check(ledger_only=ledger_only)
+    return app

@@ -6,20 +6,20 @@ from typing import Annotated
 
 import typer
 
-from pixmill.cli.connection import open_mill
+from pixmill.cli.connection import open_app
 from pixmill.cli.output import AsJson, count, report
 from pixmill.errors import PixmillError
 
 
 def pause(as_json: AsJson = False) -> None:
     """Start no more batches. Those under way finish, and uploads are still noted."""
-    open_mill().configure(lambda config: config.with_intake(paused=True))
+    open_app().configure(lambda config: config.with_intake(paused=True))
     report({"paused": True}, "Paused. `pixmill resume` goes on.", as_json=as_json)
 
 
 def resume(as_json: AsJson = False) -> None:
     """Go on after a pause."""
-    open_mill().configure(lambda config: config.with_intake(paused=False))
+    open_app().configure(lambda config: config.with_intake(paused=False))
     report({"paused": False}, "Resumed.", as_json=as_json)
 
 
@@ -27,7 +27,7 @@ def cancel(as_json: AsJson = False) -> None:
     """Drop all unfinished work. Records stay, and new uploads are still worked on."""
     from pixmill.ingest import intake
 
-    cancelled = intake.cancel(open_mill())
+    cancelled = intake.cancel(open_app())
     line = f"Cancelled {count(cancelled, 'image')}. `pixmill scan` takes them in again."
     report({"cancelled": cancelled}, line, as_json=as_json)
 
@@ -38,7 +38,7 @@ def limit(
 ) -> None:
     """Limit how fast the whole fleet works."""
     chosen = None if rate.lower() == "off" else _positive(rate)
-    open_mill().configure(lambda config: config.with_intake(rate=chosen))
+    open_app().configure(lambda config: config.with_intake(rate=chosen))
     line = f"At most {chosen:g} images a second." if chosen else "No limit."
     report({"rate_limit": chosen}, line, as_json=as_json)
 

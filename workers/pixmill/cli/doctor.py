@@ -6,7 +6,7 @@ from typing import Annotated
 
 import typer
 
-from pixmill.cli.connection import unchecked_mill
+from pixmill.cli.connection import unchecked_app
 from pixmill.cli.output import AsJson, count, report, say
 
 
@@ -24,7 +24,7 @@ def doctor(
     from pixmill.doctor import examine
 
     findings = []
-    for check, finding in examine(unchecked_mill(), upload=upload):
+    for check, finding in examine(unchecked_app(), upload=upload):
         findings.append({"check": check} | asdict(finding))
         if not as_json:
             say(f"{finding.level:8} {check}: {finding.message}")

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from pixmill.cli import labels as shared
-from pixmill.cli.connection import is_connected, open_mill
+from pixmill.cli.connection import is_connected, open_app
 from pixmill.cli.output import AsJson, count, remark, report, require_writable
 from pixmill.errors import PixmillError
 from pixmill_models.runtime.names import Role
@@ -66,16 +66,14 @@ def evaluate(
     others = shared.read(gallery, role, image_column, columns) if gallery else None
     # Local files and a model that is not in the results bucket need no servers.
     is_stored = model.lower() not in DEFAULTS and model not in plugins()
-    mill = open_mill() if is_stored or is_connected() else None
-    models = (
-        mill.stored_config().models if mill else chosen_models(default_models(), read_settings())
-    )
+    app = open_app() if is_stored or is_connected() else None
+    models = app.stored_config().models if app else chosen_models(default_models(), read_settings())
     if model.lower() in DEFAULTS:
         download([models.captioner if role is Role.CAPTIONER else models.backbone])
 
     with shared.working(skip_missing=skip_missing) as context:
         name, findings = evaluation.evaluate(
-            mill, models, role, model, file, gallery=others, sample=sample, context=context
+            app, models, role, model, file, gallery=others, sample=sample, context=context
         )
         if html:
             page = html_report(findings, title=f"{name} on {labels.name}")

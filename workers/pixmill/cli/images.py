@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Annotated, TypeVar
 import typer
 from rich.filesize import decimal
 
-from pixmill.cli.connection import open_mill
+from pixmill.cli.connection import open_app
 from pixmill.cli.output import AsJson, complain, count, pace, progress, remark, report
 from pixmill.errors import PixmillError
 from pixmill.stages import Stage
@@ -59,7 +59,7 @@ def upload(
     from pixmill.ingest.upload import upload as send
 
     found = find(paths)
-    mill = open_mill()
+    app = open_app()
     actions = Counter(uploaded=0, replaced=0, unchanged=0, failed=len(found.problems))
     renamed = {}
     with progress() as bars:
@@ -67,7 +67,7 @@ def upload(
             bars.add_task("Uploading", total=len(found.images), note=""),
             time.monotonic(),
         )
-        for done, sent in enumerate(send(mill, found.images, overwrite=overwrite), start=1):
+        for done, sent in enumerate(send(app, found.images, overwrite=overwrite), start=1):
             tell_of(sent)
             actions[sent.action] += 1
             if sent.key != sent.file.key:
@@ -76,7 +76,7 @@ def upload(
             bars.update(bar, completed=done, note=note)
     summary = ", ".join(f"{number:,} {action}" for action, number in actions.items() if number)
     details = {**actions, "skipped": found.others, "renamed": renamed}
-    report(details, f"s3://{mill.images.name}: {summary}.", as_json=as_json)
+    report(details, f"s3://{app.images.name}: {summary}.", as_json=as_json)
     raise typer.Exit(1 if actions["failed"] else 0)
 
 
@@ -92,17 +92,17 @@ def scan(
     """Take in what the bucket already holds. Finished images are not worked on again."""
     from pixmill.ingest import intake
 
-    mill = open_mill()
-    prefix = intake.key_or_prefix(mill, location)
-    if prefix == location != "" and Path(location).exists() and not next(mill.images.pages(prefix)):
+    app = open_app()
+    prefix = intake.key_or_prefix(app, location)
+    if prefix == location != "" and Path(location).exists() and not next(app.images.pages(prefix)):
         raise PixmillError(f"`scan` reads the bucket. For '{location}', use `pixmill upload`.")
     if dry_run:
-        size = _last(intake.size_up(mill, prefix), intake.Backfill())
+        size = _last(intake.size_up(app, prefix), intake.Backfill())
         line = f"A scan would read {count(size.images, 'image')} ({decimal(size.bytes)})"
         others = f", and the start of {count(size.others, 'other object')}" if size.others else ""
         report(asdict(size), f"{line}{others}.", as_json=as_json)
     else:
-        total = _last(intake.scan(mill, prefix), intake.Scanned())
+        total = _last(intake.scan(app, prefix), intake.Scanned())
         line = f"Listed {count(total.objects, 'object')}: {total.admitted:,} new or changed."
         report(asdict(total), line, as_json=as_json)
 
@@ -128,14 +128,14 @@ def connect(
     """Send the image bucket's events to Pixmill. Its other notification rules stay."""
     from pixmill.dispatcher.inboxes import SqsInbox
 
-    mill = open_mill()
-    if not arn and mill.settings.sqs_url:
-        arn = SqsInbox(mill.settings.sqs_url).arn()
+    app = open_app()
+    if not arn and app.settings.sqs_url:
+        arn = SqsInbox(app.settings.sqs_url).arn()
     if not arn:
         raise PixmillError("Give the ARN of MinIO's Redis target, or set PIXMILL_SQS_URL.")
-    mill.configure()
-    added = mill.images.send_events_to(arn)
-    line = f"s3://{mill.images.name} {'now' if added else 'already'} sends its events to {arn}."
+    app.configure()
+    added = app.images.send_events_to(arn)
+    line = f"s3://{app.images.name} {'now' if added else 'already'} sends its events to {arn}."
     report({"arn": arn, "added": added}, line, as_json=as_json)
 
 
@@ -148,9 +148,9 @@ def retry(
     """Try failed images again: all of them, or those that you choose."""
     from pixmill.ingest import intake
 
-    mill = open_mill()
-    keys = [intake.key_or_prefix(mill, key) for key in keys or []]
-    number = intake.retry(mill, keys=keys, prefix=intake.key_or_prefix(mill, prefix), code=code)
+    app = open_app()
+    keys = [intake.key_or_prefix(app, key) for key in keys or []]
+    number = intake.retry(app, keys=keys, prefix=intake.key_or_prefix(app, prefix), code=code)
     report({"queued": number}, f"Retrying {count(number, 'image')}.", as_json=as_json)
 
 
@@ -172,11 +172,11 @@ def reprocess(
         if not (stage or everything):
             raise PixmillError("Say what to redo: keys, --prefix, --stage or --all.")
         prefix = ""
-    mill = open_mill()
+    app = open_app()
     number = intake.reprocess(
-        mill,
-        keys=[intake.key_or_prefix(mill, key) for key in keys or []],
-        prefix=prefix and intake.key_or_prefix(mill, prefix),
+        app,
+        keys=[intake.key_or_prefix(app, key) for key in keys or []],
+        prefix=prefix and intake.key_or_prefix(app, prefix),
         stage=stage,
     )
     report({"queued": number}, f"Redoing {count(number, 'image')}.", as_json=as_json)

@@ -21,9 +21,9 @@ def up(captions: Captions = None, words: Words = None, as_json: AsJson = False) 
     choose(captions=captions, words=words)
     home = local_home()
     was_up, outside = stack.is_up(home), os.environ.get("PIXMILL_REDIS_URL")
-    mill, config = bring_up(home, temporary=False)
+    app, config = bring_up(home, temporary=False)
     try:
-        wait_for_worker(home, mill, config.models.stages)
+        wait_for_worker(home, app, config.models.stages)
     except BaseException:
         if not was_up:
             stack.down(home)
@@ -53,7 +53,7 @@ def up(captions: Captions = None, words: Words = None, as_json: AsJson = False) 
         },
         f"Pixmill is {'already ' if was_up else ''}up, with its data and logs in {home.path}.",
         f"  web page    {web}",
-        f"  storage     {storage}, bucket '{mill.images.name}' (`pixmill env` has the keys)",
+        f"  storage     {storage}, bucket '{app.images.name}' (`pixmill env` has the keys)",
         f"  prometheus  {prometheus}",
         *([f"  grafana     {grafana}"] if grafana else []),
         f"  captions    {'on' if is_on else 'off (`pixmill up --captions` turns them on)'}",

@@ -5,24 +5,24 @@ from typing import TYPE_CHECKING, Annotated, Any
 import typer
 
 from pixmill.cli import labels as shared
-from pixmill.cli.connection import Captions, is_connected, open_mill
+from pixmill.cli.connection import Captions, is_connected, open_app
 from pixmill.cli.output import AsJson, count, remark, report
 
 if TYPE_CHECKING:
     from pixmill.training.catalog import Listed
     from pixmill_models.training.cards import Card
 
-app = typer.Typer(help="List the models, and switch the workers to one.", no_args_is_help=True)
+commands = typer.Typer(help="List the models, and switch the workers to one.", no_args_is_help=True)
 
 HEADLINES = ("f1", "cmd", "map", "bleu_4", "cider")
 
 
-@app.command("list")
+@commands.command("list")
 def list_(as_json: AsJson = False) -> None:
     """List the default models, trained ones and those that packages add. A * marks those in use."""
     from pixmill.training.catalog import list_models
 
-    listed = list(list_models(open_mill(), remark=remark))
+    listed = list(list_models(open_app(), remark=remark))
     width = max(len(one.name) for one in listed)
     lines = [
         f"{'*' if one.in_use else ' '} {one.name:{width}}  {one.role:9}  {one.method:10}  "
@@ -32,7 +32,7 @@ def list_(as_json: AsJson = False) -> None:
     report([_described(one) for one in listed], *map(str.rstrip, lines), as_json=as_json)
 
 
-@app.command()
+@commands.command()
 def use(
     name: Annotated[
         str,
@@ -47,7 +47,7 @@ def use(
     from pixmill.training import catalog
     from pixmill_models.runtime.names import Role
 
-    before, after = catalog.use(open_mill(), name, captions=captions)
+    before, after = catalog.use(open_app(), name, captions=captions)
     was, now = (
         {role: one.chosen[role].name if role in one.chosen else f"default-{role}" for role in Role}
         for one in (before, after)
@@ -70,7 +70,7 @@ def use(
     report(details, *lines, *follow, as_json=as_json)
 
 
-@app.command()
+@commands.command()
 def prepare(as_json: AsJson = False) -> None:
     """Download and build the models here, so that a worker starts at once and needs no internet."""
     from pixmill.cli import startup
@@ -80,20 +80,20 @@ def prepare(as_json: AsJson = False) -> None:
     from pixmill_models.captioner import load_captioner
 
     settings = read_settings()
-    mill = open_mill() if is_connected() else None
-    stored = mill.stored_config().models if mill else default_models()
+    app = open_app() if is_connected() else None
+    stored = app.stored_config().models if app else default_models()
     models, device = chosen_models(stored, settings), startup.local_device(settings)
     startup.prepare(models, models.stages, settings, device)
     checkpoints = models.checkpoints(models.stages)
     if models.captioner in checkpoints:
         load_captioner(models.captioner, device=device, precision=settings.precision)
     for choice in models.chosen.values():
-        load_choice(mill.shelf if mill else None, choice, device)
+        load_choice(app.model_store if app else None, choice, device)
     names = [one.name for one in checkpoints] + [one.model for one in models.chosen.values()]
     report({"models": names, "device": device}, *(f"{n} is ready." for n in names), as_json=as_json)
 
 
-@app.command()
+@commands.command()
 def add_words(
     model: Annotated[str, typer.Argument(help="A trained gan-w.")],
     labels: shared.Labels,
@@ -110,10 +110,10 @@ def add_words(
     from pixmill_models.runtime.names import Role
 
     file = shared.read(labels, Role.TAGGER, image_column, columns)
-    mill = open_mill()
-    require_free_name(mill.shelf, name, overwrite=overwrite)
+    app = open_app()
+    require_free_name(app.model_store, name, overwrite=overwrite)
     with shared.working(skip_missing=skip_missing) as context:
-        card = trainer.add_words(mill, model, file, name=name, overwrite=overwrite, context=context)
+        card = trainer.add_words(app, model, file, name=name, overwrite=overwrite, context=context)
     added = count(len(card.details["added"][-1]["words"]), "word")
     line = f"Stored {card.model}, with {added} more. `pixmill models use {name}` serves it."
     report(card.model_dump(mode="json"), line, as_json=as_json)

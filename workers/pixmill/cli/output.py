@@ -10,7 +10,7 @@ from rich.console import Console
 from rich.progress import BarColumn, MofNCompleteColumn, Progress, SpinnerColumn, TextColumn
 
 from pixmill.errors import PixmillError
-from pixmill.runtime.logs import discreet, printable
+from pixmill.runtime.logs import printable, redact
 from pixmill_models.formats import named_like_image
 
 AsJson = Annotated[bool, typer.Option("--json", help="Print only JSON on standard output.")]
@@ -32,7 +32,7 @@ def remark(line: str) -> None:
 
 
 def complain(line: str) -> None:
-    remarks.print(f"Error: {printable(discreet(line))}", style="red")
+    remarks.print(f"Error: {printable(redact(line))}", style="red")
 
 
 def say_json(value: Any) -> None:

@@ -7,7 +7,7 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, closing
 from pathlib import Path
 
-from pixmill.app import Mill
+from pixmill.app import App
 from pixmill.cli.images import tell_of
 from pixmill.cli.output import complain, count, duration, pace, progress, remark, say, say_json
 from pixmill.errors import PixmillError
@@ -23,13 +23,13 @@ POLL_SECONDS = 0.25
 
 
 def follow(
-    mill: Mill, files: Sequence[LocalFile], stages: Sequence[Stage], *, quietly: bool
+    app: App, files: Sequence[LocalFile], stages: Sequence[Stage], *, quietly: bool
 ) -> tuple[list[str], int]:
     """Upload, and show results as they arrive. Returns the keys, and how many were not sent."""
-    watch = Watch(mill, stages)
+    watch = Watch(app, stages)
     keys: dict[str, None] = {}
     unsent, left, has_estimated, is_paused = 0, len(files), False, False
-    with progress() as bars, closing(upload(mill, files)) as uploads:
+    with progress() as bars, closing(upload(app, files)) as uploads:
         upload_bar, started = bars.add_task("Upload", total=left, note=""), time.monotonic()
         stage_bars = {stage: bars.add_task(TITLES[stage], total=left, note="") for stage in stages}
         while left or watch.left(stages[-1]):
@@ -47,8 +47,8 @@ def follow(
 
             for key, stage in watch.advance():
                 if not quietly:
-                    say(*_lines(key, mill.records.read(key).record, stage))
-            status = read_status(mill)
+                    say(*_lines(key, app.records.read(key).record, stage))
+            status = read_status(app)
             for error in status.worker_errors:
                 raise PixmillError(error)
             if status.paused and not is_paused:
@@ -76,14 +76,14 @@ def _lines(key: str, record: Record | None, stage: Stage) -> Iterator[str]:
 
 
 def present(
-    mill: Mill, keys: Sequence[str], stages: Sequence[Stage], *, out: Path | None, as_json: bool
+    app: App, keys: Sequence[str], stages: Sequence[Stage], *, out: Path | None, as_json: bool
 ) -> int:
     """Write the records where they are wanted, and sum up. Returns how many images failed."""
     failed = 0
     printed = []
     with ExitStack() as opened:
         lines = out and opened.enter_context(out.open("w", encoding="utf-8"))
-        for key, record in _records(mill, keys):
+        for key, record in _records(app, keys):
             if record is None or _is_unfinished(record, stages):
                 complain(f"{key} was not finished: it was cancelled, deleted or left out.")
             failed += (
@@ -107,9 +107,9 @@ def _is_unfinished(record: Record, stages: Sequence[Stage]) -> bool:
     return not last and not record.error
 
 
-def _records(mill: Mill, keys: Sequence[str]) -> Iterator[tuple[str, Record | None]]:
+def _records(app: App, keys: Sequence[str]) -> Iterator[tuple[str, Record | None]]:
     with ThreadPoolExecutor(8) as threads:
         for start in range(0, len(keys), 256):
             page = keys[start : start + 256]
-            for key, stored in zip(page, threads.map(mill.records.read, page), strict=True):
+            for key, stored in zip(page, threads.map(app.records.read, page), strict=True):
                 yield key, stored.record

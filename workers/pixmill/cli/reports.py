@@ -7,12 +7,12 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from pixmill.cli.connection import open_mill
+from pixmill.cli.connection import open_app
 from pixmill.cli.output import AsJson, count, pace, progress, remark, report
 from pixmill.errors import PixmillError
 
 if TYPE_CHECKING:
-    from pixmill.app import Mill
+    from pixmill.app import App
     from pixmill.results.records import Record
     from pixmill.status import Status
 
@@ -32,19 +32,19 @@ def status(
     from pixmill.ingest.intake import key_or_prefix
     from pixmill.status import read_status
 
-    mill = open_mill(ledger_only=True)
-    prefix = key_or_prefix(mill, prefix)
-    now = _wait(mill, prefix) if wait else read_status(mill, prefix)
+    app = open_app(ledger_only=True)
+    prefix = key_or_prefix(app, prefix)
+    now = _wait(app, prefix) if wait else read_status(app, prefix)
     report(now.model_dump(mode="json"), *_status_lines(now), as_json=as_json)
 
 
-def _wait(mill: "Mill", prefix: str) -> "Status":
+def _wait(app: "App", prefix: str) -> "Status":
     from pixmill.status import read_index_status, read_status
 
     told: set[str] = set()
     with progress() as bars:
         bar, started = bars.add_task("Working", total=None, note=""), time.monotonic()
-        while not (now := read_status(mill, prefix)).is_idle:
+        while not (now := read_status(app, prefix)).is_idle:
             finished = now.done + now.failed + now.skipped
             note = pace(now.rate, now.pending)
             bars.update(bar, completed=finished, total=finished + now.pending, note=note)
@@ -53,17 +53,17 @@ def _wait(mill: "Mill", prefix: str) -> "Status":
                     told.add(obstacle)
                     remark(obstacle)
             time.sleep(0.25)
-    wait_for_index(mill)
-    return now.model_copy(update={"index": read_index_status(mill)})
+    wait_for_index(app)
+    return now.model_copy(update={"index": read_index_status(app)})
 
 
-def wait_for_index(mill: "Mill") -> None:
+def wait_for_index(app: "App") -> None:
     from pixmill.status import index_catching_up
 
     told = None
     with progress() as bars:
         bar = bars.add_task("Indexing", total=None, note="")
-        for index in index_catching_up(mill):
+        for index in index_catching_up(app):
             bars.update(bar, note=f"{index.waiting:,} left")
             if index.error and index.error != told:
                 remark(told := index.error)
@@ -112,11 +112,11 @@ def show(
     """Print one image's record."""
     from pixmill.ingest.intake import key_or_prefix
 
-    mill = open_mill()
-    key = key_or_prefix(mill, key)
-    record = mill.records.read(key).record
+    app = open_app()
+    key = key_or_prefix(app, key)
+    record = app.records.read(key).record
     if record is None:
-        (entry,) = mill.ledger.entries([key])
+        (entry,) = app.ledger.entries([key])
         why = f"it is {entry.state}" if entry else "no such image has been taken in"
         raise PixmillError(f"There is no record for '{key}': {why}.")
     report(record.as_json(), *_record_lines(record), as_json=as_json)
@@ -145,9 +145,9 @@ def failures(
     """Say what failed and why, grouped by cause."""
     from pixmill.ingest.intake import key_or_prefix
 
-    mill = open_mill()
+    app = open_app()
     causes: defaultdict[str, list[dict[str, str]]] = defaultdict(list)
-    for key, failure in sorted(mill.ledger.failures(key_or_prefix(mill, prefix)).items()):
+    for key, failure in sorted(app.ledger.failures(key_or_prefix(app, prefix)).items()):
         if code in (None, failure.code):
             causes[failure.code].append(
                 {"key": key, "stage": failure.stage, "message": failure.message}

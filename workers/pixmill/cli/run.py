@@ -50,7 +50,7 @@ def run(
     try:
         with holding(home.runs_lock, shared=True):
             was_up = stack.is_up(home)
-            mill, config = bring_up(home, temporary=True, captions=captions is not False)
+            app, config = bring_up(home, temporary=True, captions=captions is not False)
             stages = [Stage.ANALYZE] if captions is False else config.models.stages
             if config.intake.paused:
                 raise PixmillError(
@@ -61,11 +61,11 @@ def run(
             for choice in kept_choices(config.models):
                 remark(choice)
             if not was_up:
-                mill.ledger.demote_waiting()
-            wait_for_worker(home, mill, [Stage.ANALYZE])
-            keys, unsent = follow(mill, found.images, stages, quietly=as_json)
-            wait_for_index(mill)
-            failed = present(mill, keys, stages, out=out, as_json=as_json)
+                app.ledger.demote_waiting()
+            wait_for_worker(home, app, [Stage.ANALYZE])
+            keys, unsent = follow(app, found.images, stages, quietly=as_json)
+            wait_for_index(app)
+            failed = present(app, keys, stages, out=out, as_json=as_json)
     except KeyboardInterrupt:
         remark("Stopping. What is done is kept, and the same command resumes.")
         raise typer.Exit(130) from None

@@ -12,13 +12,13 @@ from typing import IO, TYPE_CHECKING, Annotated
 import typer
 from rich.filesize import decimal
 
-from pixmill.cli.connection import open_mill, spare_the_cores
+from pixmill.cli.connection import open_app, spare_the_cores
 from pixmill.cli.output import AsJson, count, progress, remark, report, require_writable
 from pixmill.cli.reports import Prefix
 from pixmill.errors import PixmillError
 
 if TYPE_CHECKING:
-    from pixmill.app import Mill
+    from pixmill.app import App
     from pixmill.index.filters import Filters
     from pixmill.search.hits import Hit
 
@@ -68,20 +68,20 @@ def search(
         raise PixmillError("Search by words or with --like, not both.")
     if not words and like is None and not (tags or prefix or since or until):
         raise PixmillError("Say what to look for: words, --like, or a filter such as --tag.")
-    paging, mill = Paging(limit=limit, offset=offset), open_mill()
-    filters = _filters(mill, tags, prefix, since, until)
+    paging, app = Paging(limit=limit, offset=offset), open_app()
+    filters = _filters(app, tags, prefix, since, until)
 
     from pixmill.search.searcher import Finder
 
-    finder = Finder(mill)
+    finder = Finder(app)
     if words:
         page = finder.by_text(" ".join(words), filters, paging, weak=weak)
     elif like is None:
         page = finder.browse(filters, paging)
-    elif _means_file(mill, like):
+    elif _means_file(app, like):
         page = finder.by_file(Path(like), filters, paging, weak=weak)
     else:
-        page = finder.by_key(key_or_prefix(mill, like), filters, paging, weak=weak)
+        page = finder.by_key(key_or_prefix(app, like), filters, paging, weak=weak)
 
     report([hit.model_dump() for hit in page.hits], *map(_line, page.hits), as_json=as_json)
     if page.more:
@@ -91,7 +91,7 @@ def search(
         remark(f"{verdict} --weak shows the closest images all the same.")
     elif not page.hits:
         remark("No more images." if offset else "No image matches.")
-    if lag := _lag(mill):
+    if lag := _lag(app):
         remark(lag)
 
 
@@ -106,10 +106,10 @@ def duplicates(
     from pixmill.index.store import Index
     from pixmill.search.duplicates import count_unprinted, find_duplicates
 
-    mill = open_mill()
-    filters = _filters(mill, tags, prefix, since, until)
-    _catch_up(mill)
-    groups, lines = find_duplicates(mill, Index(mill), filters), []
+    app = open_app()
+    filters = _filters(app, tags, prefix, since, until)
+    _catch_up(app)
+    groups, lines = find_duplicates(app, Index(app), filters), []
     for group in groups:
         lines.append(f"{len(group.images)} {'identical files' if group.exact else 'copies'}")
         lines += [
@@ -119,7 +119,7 @@ def duplicates(
     spare = decimal(sum(group.spare_bytes for group in groups))
     summary = f"{count(len(groups), 'group')}. All but the first of each take {spare}."
     remark(summary if groups else "No duplicates.")
-    if unprinted := count_unprinted(mill, Index(mill), filters):
+    if unprinted := count_unprinted(app, Index(app), filters):
         remark(
             f"Only exact copies are found of the {count(unprinted, 'image')} with no fingerprint. "
             "`pixmill reprocess --stage analyze` gives them one."
@@ -159,13 +159,13 @@ def export(
         require_writable(out, option="export", holding="an export", start=STARTS[format])
     elif as_json or (format is Format.PARQUET and sys.stdout.isatty()):
         raise PixmillError("Name a file to write the rows to.")
-    mill = open_mill()
-    filters = _filters(mill, tags, prefix, since, until)
-    _catch_up(mill)
+    app = open_app()
+    filters = _filters(app, tags, prefix, since, until)
+    _catch_up(app)
     with _writing(out) as file, progress() as bars:
         bar = bars.add_task("Exporting", total=None, note="")
         rows = write(
-            mill,
+            app,
             file,
             format,
             filters,
@@ -181,28 +181,26 @@ def reindex(as_json: AsJson = False) -> None:
     """Build the search index again from the records. No model runs, and searches go on."""
     from pixmill.index.rebuilding import rebuild
 
-    mill = open_mill()
+    app = open_app()
     with progress() as bars:
         bar = bars.add_task("Reading records", total=None, note="")
-        rows = rebuild(mill, lambda done: bars.update(bar, completed=done))
+        rows = rebuild(app, lambda done: bars.update(bar, completed=done))
     report({"images": rows}, f"Indexed {count(rows, 'image')}.", as_json=as_json)
 
 
-def _filters(
-    mill: "Mill", tags: list[str] | None, prefix: str, since: str, until: str
-) -> "Filters":
+def _filters(app: "App", tags: list[str] | None, prefix: str, since: str, until: str) -> "Filters":
     from pixmill.index.filters import Filters
     from pixmill.ingest.intake import key_or_prefix
 
-    prefix = key_or_prefix(mill, prefix)
+    prefix = key_or_prefix(app, prefix)
     return Filters.parse(tags=tags or [], prefix=prefix, since=since, until=until)
 
 
-def _means_file(mill: "Mill", like: str) -> bool:
+def _means_file(app: "App", like: str) -> bool:
     """A name that is both means the key, if that holds the file's bytes."""
     from pixmill.ingest.intake import key_or_prefix
 
-    record = mill.records.read(key_or_prefix(mill, like)).record
+    record = app.records.read(key_or_prefix(app, like)).record
     is_file = os.path.isfile(like)  # noqa: PTH113 - Path's raises for a long key
     if not record and not is_file:
         raise PixmillError(f"'{like}' is neither a file nor the key of an image with a record.")
@@ -217,10 +215,10 @@ def _line(hit: "Hit") -> str:
     return f"{score}{hit.key}  {hit.caption or ', '.join(hit.tags[:5])}".rstrip()
 
 
-def _lag(mill: "Mill") -> str | None:
+def _lag(app: "App") -> str | None:
     from pixmill.status import read_index_status
 
-    index = read_index_status(mill)
+    index = read_index_status(app)
     if not index.processes and (index.waiting or not index.compared):
         return "The index is behind, and no worker serves its queue. `pixmill reindex` updates it."
     if not index.compared or index.lag > 30:
@@ -228,13 +226,13 @@ def _lag(mill: "Mill") -> str | None:
     return None
 
 
-def _catch_up(mill: "Mill") -> None:
+def _catch_up(app: "App") -> None:
     """For an answer that must be whole."""
     from pixmill.index.rebuilding import catch_up
 
     with progress() as bars:
         bars.add_task("Bringing the index up to date", total=None, note="")
-        catch_up(mill)
+        catch_up(app)
 
 
 @contextmanager

@@ -7,14 +7,14 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from pixmill.cli.connection import Captions, Words, choose, open_mill, spare_the_cores
+from pixmill.cli.connection import Captions, Words, choose, open_app, spare_the_cores
 from pixmill.errors import PixmillError
 from pixmill.runtime.logs import start_logging
 from pixmill.stages import Queue
 from pixmill_models.runtime.errors import ModelError
 
 if TYPE_CHECKING:
-    from pixmill.app import Mill
+    from pixmill.app import App
 
 log = logging.getLogger(__name__)
 
@@ -24,8 +24,8 @@ def dispatcher(captions: Captions = None, words: Words = None) -> None:
     from pixmill.dispatcher.main import run_dispatcher
 
     choose(captions=captions, words=words)
-    with _service() as mill:
-        run_dispatcher(mill)
+    with _service() as app:
+        run_dispatcher(app)
 
 
 def worker(
@@ -39,8 +39,8 @@ def worker(
     names = {name.strip().lower() for name in queues.split(",")}
     if unknown := names - set(Queue):
         raise PixmillError(f"There is no queue '{min(unknown)}'. Choose from {', '.join(Queue)}.")
-    with _service() as mill:
-        run_worker(mill, [queue for queue in Queue if queue in names])
+    with _service() as app:
+        run_worker(app, [queue for queue in Queue if queue in names])
 
 
 def web(
@@ -53,19 +53,19 @@ def web(
     spare_the_cores()
     from pixmill.web.server import run_web
 
-    with _service() as mill:
-        run_web(mill, host=host, port=port)
+    with _service() as app:
+        run_web(app, host=host, port=port)
 
 
 @contextmanager
-def _service() -> Iterator["Mill"]:
+def _service() -> Iterator["App"]:
     """In a JSON log, the error that ends the process is JSON too."""
     from pixmill.settings import read_settings
 
     settings = read_settings()
     start_logging(settings.log_format)
     try:
-        yield open_mill()
+        yield open_app()
     except (PixmillError, ModelError) as error:
         if settings.log_format != "json":
             raise

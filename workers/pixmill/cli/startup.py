@@ -6,7 +6,7 @@ from collections.abc import Iterator, Sequence
 
 from rich.filesize import decimal
 
-from pixmill.app import Mill
+from pixmill.app import App
 from pixmill.cli.output import count, pace, progress, remark
 from pixmill.local import stack
 from pixmill.local.home import Home
@@ -21,18 +21,18 @@ from pixmill_models.runtime.devices import Device
 from pixmill_models.runtime.names import Role
 
 
-def bring_up(home: Home, *, temporary: bool, captions: bool = True) -> tuple[Mill, Config]:
+def bring_up(home: Home, *, temporary: bool, captions: bool = True) -> tuple[App, Config]:
     """Start the stack with the models that the settings choose. A worker may still be loading."""
     settings = read_settings()
     # A bad setting is refused before anything is downloaded or started.
     device = local_device(settings)
     chosen_models(default_models(), settings)
     _install_servers()
-    with stack.starting(home, temporary=temporary, captions=captions) as mill:
-        models = chosen(mill.stored_config(), settings).models
+    with stack.starting(home, temporary=temporary, captions=captions) as app:
+        models = chosen(app.stored_config(), settings).models
         prepare(models, models.stages if captions else [Stage.ANALYZE], settings, device)
-        config = mill.configure(lambda stored: chosen(stored, settings))
-    return mill, config
+        config = app.configure(lambda stored: chosen(stored, settings))
+    return app, config
 
 
 def local_device(settings: Settings) -> Device:
@@ -52,10 +52,10 @@ def kept_choices(models: Models) -> Iterator[str]:
             yield f"Using the {name} chosen earlier, {source}. {variable} chooses another."
 
 
-def wait_for_worker(home: Home, mill: Mill, stages: Sequence[Stage]) -> None:
+def wait_for_worker(home: Home, app: App, stages: Sequence[Stage]) -> None:
     with progress() as bars:
         bars.add_task("Loading the models", total=None, note="")
-        stack.wait_until_ready(home, mill, stages)
+        stack.wait_until_ready(home, app, stages)
 
 
 def _install_servers() -> None:

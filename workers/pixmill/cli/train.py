@@ -6,7 +6,7 @@ from typing import Annotated, Any
 import typer
 
 from pixmill.cli import labels as shared
-from pixmill.cli.connection import open_mill
+from pixmill.cli.connection import open_app
 from pixmill.cli.models import tell_of_new
 from pixmill.cli.output import AsJson, count, remark
 from pixmill.errors import PixmillError
@@ -61,8 +61,8 @@ def train(
     if prefix and not from_records:
         raise PixmillError("--prefix goes with --from-records.")
     file = shared.read(labels, chosen.role, image_column, columns) if labels else None
-    mill = open_mill()
-    require_free_name(mill.shelf, name, overwrite=overwrite)
+    app = open_app()
+    require_free_name(app.model_store, name, overwrite=overwrite)
     given = {
         "seed": seed,
         "epochs": epochs,
@@ -73,18 +73,18 @@ def train(
         "frozen_blocks": frozen_blocks,
     }
     options = chosen.options({key: value for key, value in given.items() if value is not None})
-    download(chosen.checkpoints(options, mill.stored_config().models.backbone))
+    download(chosen.checkpoints(options, app.stored_config().models.backbone))
 
     from pixmill.training import trainer
 
     with shared.working(skip_missing=skip_missing) as context:
         if file:
-            images = trainer.labelled_images(mill, file, context)
+            images = trainer.labelled_images(app, file, context)
         else:
-            prefix = key_or_prefix(mill, prefix)
-            images = captioned_records(mill, prefix, most=MOST_RECORDS, seed=seed, context=context)
+            prefix = key_or_prefix(app, prefix)
+            images = captioned_records(app, prefix, most=MOST_RECORDS, seed=seed, context=context)
         remark(f"Training {chosen.name} on {count(len(images), 'image')}, on {context.device}.")
         card = trainer.train(
-            mill, chosen, images, options, name=name, overwrite=overwrite, context=context
+            app, chosen, images, options, name=name, overwrite=overwrite, context=context
         )
     tell_of_new(card, as_json=as_json)

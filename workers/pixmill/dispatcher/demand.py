@@ -2,7 +2,7 @@
 
 import math
 
-from pixmill.app import Mill
+from pixmill.app import App
 from pixmill.stages import Queue, Stage
 from pixmill.state.entries import State
 
@@ -10,20 +10,20 @@ from pixmill.state.entries import State
 HORIZON_SECONDS = 300
 
 
-def demand(mill: Mill) -> dict[Queue, int]:
+def demand(app: App) -> dict[Queue, int]:
     """In images. A queue's is zero only if its workers can all be stopped."""
     wanted = dict.fromkeys(Queue, 0)
-    if (config := mill.ledger.config()) is None:
+    if (config := app.ledger.config()) is None:
         return wanted
-    counts, intake = mill.ledger.counts(), config.intake
+    counts, intake = app.ledger.counts(), config.intake
     most = 0 if intake.paused else (intake.rate or math.inf) * HORIZON_SECONDS
     for stage in config.models.stages:
         waiting = math.ceil(min(counts[State.WAITING, stage], most))
         wanted[Queue(stage)] = waiting + counts[State.HELD, stage]
     # It also compares the index with the records, purges it, and ends a change of backbone.
-    is_owed = mill.backlog.compared() is None or mill.backlog.is_untidy()
-    has_chore = is_owed or config.models.outgoing is not None
+    is_owed = app.index_queue.compared() is None or app.index_queue.needs_purge()
+    has_maintenance = is_owed or config.models.outgoing is not None
     # So that it is there by the time the first new record is.
     is_coming = wanted[Queue(Stage.ANALYZE)] > 0
-    wanted[Queue.INDEX] = mill.backlog.size()[0] or int(has_chore or is_coming)
+    wanted[Queue.INDEX] = app.index_queue.size()[0] or int(has_maintenance or is_coming)
     return wanted

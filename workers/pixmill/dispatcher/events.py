@@ -11,7 +11,7 @@ from datetime import datetime
 from typing import Any
 from urllib.parse import unquote_plus
 
-from pixmill.state.entries import Sighting
+from pixmill.state.entries import ObjectChange
 from pixmill.storage.keys import MAX_KEY_BYTES
 
 # Other names under ObjectCreated, such as MinIO's PutTagging, leave the bytes as they are.
@@ -26,7 +26,7 @@ class MalformedEvent(ValueError):
 @dataclass(frozen=True, kw_only=True)
 class Event:
     bucket: str
-    sighting: Sighting
+    change: ObjectChange
 
 
 def parse_events(message: str | bytes) -> list[Event]:
@@ -85,9 +85,9 @@ def _event(*, bucket: Any, key: Any, etag: Any, time: Any) -> Event:
         raise ValueError("no object can have this key")
     if etag and not (etag.isascii() and len(etag) <= 200):
         raise ValueError("no object can have this ETag")
-    sighting = Sighting(
+    change = ObjectChange(
         key=key,
         etag=etag.strip('"') if etag else None,
         time=datetime.fromisoformat(time).timestamp() if time else None,
     )
-    return Event(bucket=str(bucket), sighting=sighting)
+    return Event(bucket=str(bucket), change=change)

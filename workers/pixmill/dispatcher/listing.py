@@ -10,13 +10,13 @@ import uuid
 from collections.abc import Iterable, Iterator, Sequence
 from typing import TypeVar
 
-from pixmill.app import Mill
+from pixmill.app import App
 from pixmill.errors import Unavailable
 from pixmill.ingest.intake import covered_pages
 from pixmill.results.config import Config
-from pixmill.runtime.hashed_set import Seen
+from pixmill.runtime.hashed_set import HashedSet
 from pixmill.runtime.loops import wait_out
-from pixmill.state.entries import UNKNOWN, Entry, Lane, Mode, Sighting, State, record_mark
+from pixmill.state.entries import UNKNOWN, Entry, Mode, ObjectChange, Priority, State, record_mark
 from pixmill.state.ledger import OutdatedConfig
 from pixmill.storage import Version
 from pixmill.storage.keys import image_key, record_key
@@ -25,47 +25,47 @@ log = logging.getLogger(__name__)
 T = TypeVar("T")
 
 # A listing that makes no progress for this long is taken over by another dispatcher.
-TURN_SECONDS = 60
+LEASE_SECONDS = 60
 # At most this share of the time goes on listing, however large the bucket.
 MOST_OF_THE_TIME = 0.1
 
 
-def list_if_due(mill: Mill) -> None:
+def list_if_due(app: App) -> None:
     token = uuid.uuid4().hex
-    if not mill.ledger.plan() or not mill.ledger.begin_listing(token, TURN_SECONDS):
+    if not app.ledger.models_digest() or not app.ledger.begin_listing(token, LEASE_SECONDS):
         return
     started = time.monotonic()
     try:
         # Read after taking the turn: any later change of the config calls this listing off.
-        config = mill.ledger.config()
+        config = app.ledger.config()
         if config is None:
             raise OutdatedConfig
-        unscanned = Listing(mill, config, token).run()
+        unscanned = Listing(app, config, token).run()
     except OutdatedConfig:
         return
     except Exception:
-        mill.ledger.keep_listing(token, 1)
+        app.ledger.keep_listing(token, 1)
         raise
-    wait = max(mill.settings.listing_interval, (time.monotonic() - started) / MOST_OF_THE_TIME)
-    mill.ledger.end_listing(token, next_in=wait, unscanned=unscanned)
+    wait = max(app.settings.listing_interval, (time.monotonic() - started) / MOST_OF_THE_TIME)
+    app.ledger.end_listing(token, next_in=wait, unscanned=unscanned)
 
 
 class Listing:
-    def __init__(self, mill: Mill, config: Config, token: str) -> None:
-        self._mill = mill
-        self._ledger = mill.ledger
+    def __init__(self, app: App, config: Config, token: str) -> None:
+        self._app = app
+        self._ledger = app.ledger
         self._config = config
         self._token = token
-        self._bucket = mill.images.name
-        self._started = mill.ledger.now()
-        self._images = Seen()
-        self._records = Seen()
+        self._bucket = app.images.name
+        self._started = app.ledger.now()
+        self._images = HashedSet()
+        self._records = HashedSet()
 
     def run(self) -> int:
         """Returns how many older images wait for a `scan`."""
         older = self._admit_images()
         adopted = self._adopt_records()
-        self._revisit_doubtful()
+        self._revisit_suspicious()
         return max(0, older - adopted)
 
     def _admit_images(self) -> int:
@@ -73,7 +73,7 @@ class Listing:
         # One that was called for, after a wipe, a scan or a switch, is bound to find images.
         is_routine = self._ledger.last_listing()[0]
         found = older = 0
-        for page in self._in_turn(covered_pages(self._mill, intake, wait_out=self._wait_out)):
+        for page in self._renewing(covered_pages(self._app, intake, wait_out=self._wait_out)):
             self._images.add(version.key for version in page)
             wanted = [one for one in page if intake.wants(one.key, one.modified)]
             others = [one for one in page if not intake.wants(one.key, one.modified)]
@@ -86,26 +86,26 @@ class Listing:
         return older
 
     def _admit(self, versions: Sequence[Version], *, known_only: bool) -> tuple[int, int]:
-        sightings = [Sighting(key=version.key, etag=version.etag) for version in versions]
-        return self._ledger.admit(sightings, self._config, Lane.BACKFILL, known_only=known_only)
+        changes = [ObjectChange(key=version.key, etag=version.etag) for version in versions]
+        return self._ledger.admit(changes, self._config, Priority.BACKFILL, known_only=known_only)
 
     def _adopt_records(self) -> int:
         """Have records that the ledger does not expect looked at. Returns how many had no entry."""
-        known = Seen()
-        for entries in self._in_turn(self._ledger.pages()):
+        known = HashedSet()
+        for entries in self._renewing(self._ledger.pages()):
             expecting = (one for one in entries if one.is_pending or one.record != UNKNOWN)
             known.add(record_key(self._bucket, entry.key) for entry in expecting)
 
         adopted = 0
-        for page in self._in_turn(self._mill.records.pages(wait_out=self._wait_out)):
+        for page in self._renewing(self._app.records.pages(wait_out=self._wait_out)):
             self._records.add((one.key, record_mark(one.etag)) for one in page)
-            doubtful = []
+            to_verify = []
             strays = self._keys_of([one.key for one in page if one.key not in known])
             for key, entry in zip(strays, self._ledger.entries(strays), strict=True):
                 adopted += entry is None and key in self._images
                 if entry is None or self._is_at_rest(entry):
-                    doubtful.append(key)
-            self._ledger.revisit(doubtful, Mode.LOOK)
+                    to_verify.append(key)
+            self._ledger.revisit(to_verify, Mode.VERIFY)
         return adopted
 
     def _keys_of(self, names: list[str]) -> list[str]:
@@ -113,14 +113,16 @@ class Listing:
         return [key for key in keys if key and self._config.intake.covers(key)]
 
     def _key_inside(self, name: str) -> str | None:
-        self._keep_turn()
-        return self._mill.records.key_of(name)
+        self._renew_lease()
+        return self._app.records.key_of(name)
 
-    def _revisit_doubtful(self) -> None:
-        for entries in self._in_turn(self._ledger.pages()):
-            self._ledger.revisit([one.key for one in entries if self._doubts(one)], Mode.LOOK)
+    def _revisit_suspicious(self) -> None:
+        for entries in self._renewing(self._ledger.pages()):
+            self._ledger.revisit(
+                [one.key for one in entries if self._is_suspicious(one)], Mode.VERIFY
+            )
 
-    def _doubts(self, entry: Entry) -> bool:
+    def _is_suspicious(self, entry: Entry) -> bool:
         """Whether its image was not listed, or its record is not as the last worker left it."""
         if entry.state is State.WAITING and entry.stage not in self._config.models.stages:
             return True  # No worker will come for it there.
@@ -134,15 +136,15 @@ class Listing:
         """Whether no worker can have touched its record since this listing began."""
         return not entry.is_pending and entry.time < self._started
 
-    def _in_turn(self, pages: Iterable[T]) -> Iterator[T]:
+    def _renewing(self, pages: Iterable[T]) -> Iterator[T]:
         for page in pages:
-            self._keep_turn()
+            self._renew_lease()
             yield page
 
     def _wait_out(self, error: Unavailable, failures: int) -> None:
         wait_out(error, failures)
-        self._keep_turn()
+        self._renew_lease()
 
-    def _keep_turn(self) -> None:
-        if not self._ledger.keep_listing(self._token, TURN_SECONDS):
+    def _renew_lease(self) -> None:
+        if not self._ledger.keep_listing(self._token, LEASE_SECONDS):
             raise OutdatedConfig

@@ -10,7 +10,7 @@ from prometheus_client.core import Metric
 from prometheus_client.registry import Collector
 from redis import RedisError
 
-from pixmill.app import Mill
+from pixmill.app import App
 from pixmill.errors import PixmillError
 from pixmill.results.records import ERROR_CODES
 from pixmill.stages import Queue, Stage
@@ -24,11 +24,11 @@ REPORTER_SECONDS = 5
 
 
 class FleetCollector(Collector):
-    def __init__(self, mill: Mill) -> None:
-        self._mill = mill
-        self._redis: Any = mill.redis
+    def __init__(self, app: App) -> None:
+        self._app = app
+        self._redis: Any = app.redis
         self._name = uuid.uuid4().hex
-        self._key = _reporter_key(mill)
+        self._key = _reporter_key(app)
         self._can_write = True
 
     def keep_reporting(self) -> None:
@@ -59,7 +59,7 @@ class FleetCollector(Collector):
         yield Gauge("pixmill_redis_up", "Whether Redis answers, and takes writes.", is_up)
 
     def _counters(self) -> Iterator[Metric]:
-        outcomes, tallies = self._mill.ledger.outcomes(), self._mill.ledger.tallies()
+        outcomes, tallies = self._app.ledger.outcomes(), self._app.ledger.tallies()
         images = Counter(
             "pixmill_images", "Images that a stage has finished with.", labels=["stage", "outcome"]
         )
@@ -79,8 +79,8 @@ class FleetCollector(Collector):
         )
 
     def _queues(self) -> Iterator[Metric]:
-        ledger = self._mill.ledger
-        slots, plan = self._mill.roster.alive(), ledger.plan()
+        ledger = self._app.ledger
+        processes, models_digest = self._app.workers.alive(), ledger.models_digest()
         yield _by_stage(
             "pixmill_backlog_images",
             "Images that wait for a stage or are in it.",
@@ -94,13 +94,13 @@ class FleetCollector(Collector):
         yield _by_stage(
             "pixmill_processes_ready",
             "Worker processes with models loaded.",
-            {queue: len(ready(slots, queue, plan)) for queue in Queue},
+            {queue: len(ready(processes, queue, models_digest)) for queue in Queue},
         )
-        yields = {slot.yields for slot in ready(slots, Queue.CAPTION, plan)}
+        yields = {process.yields for process in ready(processes, Queue.CAPTION, models_digest)}
         yield Gauge("pixmill_captions_yield", "Whether they wait for tags.", yields == {True})
 
     def _status(self) -> Iterator[Metric]:
-        status = read_status(self._mill)
+        status = read_status(self._app)
         yield Gauge("pixmill_workers_alive", "Workers that report.", status.workers)
         yield Gauge("pixmill_failed_images", "Images whose failure stands.", status.failed)
         yield Gauge("pixmill_paused", "Whether the fleet is paused.", status.paused)
@@ -110,17 +110,17 @@ class FleetCollector(Collector):
         yield Counter("pixmill_index_updates", "Records indexed.", status.index.updates)
 
     def _memory(self) -> Iterator[Metric]:
-        used, limit = self._mill.redis_memory()
+        used, limit = self._app.redis_memory()
         yield Gauge("pixmill_redis_memory_used_bytes", "Redis's memory.", used)
         yield Gauge("pixmill_redis_memory_limit_bytes", "Its limit, or its machine's.", limit)
 
 
-def has_dispatcher(mill: Mill) -> bool:
-    return bool(mill.redis.exists(_reporter_key(mill)))
+def has_dispatcher(app: App) -> bool:
+    return bool(app.redis.exists(_reporter_key(app)))
 
 
-def _reporter_key(mill: Mill) -> str:
-    return f"{mill.namespace}reporter"
+def _reporter_key(app: App) -> str:
+    return f"{app.namespace}reporter"
 
 
 def _by_stage(name: str, description: str, values: Mapping[Any, float]) -> Metric:

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 from redis import RedisError
 
-from pixmill.app import Mill
+from pixmill.app import App
 from pixmill.doctor import buckets, events, fleet, machine, redis
 from pixmill.doctor.findings import Finding, Findings, Problem, problem
 from pixmill.errors import PixmillError
@@ -14,7 +14,7 @@ from pixmill.errors import PixmillError
 @dataclass(frozen=True, kw_only=True)
 class Check:
     name: str
-    run: Callable[[Mill], Findings]
+    run: Callable[[App], Findings]
     # The checks that must have come to their end first.
     needs: tuple[str, ...] = ()
 
@@ -33,7 +33,7 @@ CHECKS = (
 UPLOAD = Check(name="upload", run=events.check_by_upload, needs=("image bucket", "dispatcher"))
 
 
-def examine(mill: Mill, *, upload: bool) -> Iterator[tuple[str, Finding]]:
+def examine(app: App, *, upload: bool) -> Iterator[tuple[str, Finding]]:
     """Only with `upload` is anything written to the image bucket."""
     ended: set[str] = set()
     for check in (*CHECKS, UPLOAD) if upload else CHECKS:
@@ -41,7 +41,7 @@ def examine(mill: Mill, *, upload: bool) -> Iterator[tuple[str, Finding]]:
             yield check.name, Finding(level="skipped", message=f"Mend '{lacking[0]}' first.")
             continue
         try:
-            for finding in check.run(mill):
+            for finding in check.run(app):
                 yield check.name, finding
             ended.add(check.name)
         except Problem as error:

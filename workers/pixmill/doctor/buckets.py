@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from itertools import islice
 
-from pixmill.app import Mill
+from pixmill.app import App
 from pixmill.doctor.findings import Findings, mended_by, ok, problem, warning
 from pixmill.errors import PixmillError
 from pixmill.ingest.intake import covered_pages
@@ -17,13 +17,13 @@ from pixmill_models.formats import named_like_image
 SAMPLES = 5
 
 
-def check_images(mill: Mill) -> Findings:
+def check_images(app: App) -> Findings:
     with mended_by(_reaching("PIXMILL_IMAGE_BUCKET")):
-        mill.images.now()
-        listed = (one for page in islice(covered_pages(mill, _intake(mill)), 3) for one in page)
+        app.images.now()
+        listed = (one for page in islice(covered_pages(app, _intake(app)), 3) for one in page)
         images = (one.key for one in listed if named_like_image(one.key) and one.size)
         keys = list(islice(images, SAMPLES))
-    refusals = [refusal for key in keys if (refusal := _refusal_to_read(mill.images, key))]
+    refusals = [refusal for key in keys if (refusal := _refusal_to_read(app.images, key))]
     if refusals:
         is_denied = sum(one.code != "archived" for one in refusals) == len(keys)
         yield (problem if is_denied else warning)(
@@ -33,21 +33,21 @@ def check_images(mill: Mill) -> Findings:
         )
     else:
         what = "listed and read" if keys else "listed. No image turned up to try reading"
-        yield ok(f"'{mill.images.name}' can be {what}.")
+        yield ok(f"'{app.images.name}' can be {what}.")
 
 
-def check_results(mill: Mill) -> Findings:
+def check_results(app: App) -> Findings:
     with mended_by(_reaching("PIXMILL_RESULTS_BUCKET")):
-        mill.results.now()
-    with _probe(mill.results) as (key, _), mended_by("Allow s3:GetObject on its objects."):
-        mill.results.read(key)
+        app.results.now()
+    with _probe(app.results) as (key, _), mended_by("Allow s3:GetObject on its objects."):
+        app.results.read(key)
     with mended_by("Do that, and run `pixmill doctor` again."):
-        mill.configs.read()
-    yield ok(f"'{mill.results.name}' can be listed, read, written and deleted from.")
+        app.configs.read()
+    yield ok(f"'{app.results.name}' can be listed, read, written and deleted from.")
 
 
-def check_conditions(mill: Mill) -> Findings:
-    results = mill.results
+def check_conditions(app: App) -> Findings:
+    results = app.results
     with _probe(results) as (key, first):
         with mended_by("Use storage that takes If-Match on a PUT."):
             results.write(key, b"second", replacing=first)
@@ -79,12 +79,12 @@ def _probe(results: Bucket) -> Iterator[tuple[str, str]]:
             results.delete(key)
 
 
-def _intake(mill: Mill) -> Intake:
+def _intake(app: App) -> Intake:
     """If the config cannot be read, another check says so."""
     with suppress(PixmillError):
-        if config := mill.configs.read():
+        if config := app.configs.read():
             return config.intake
-    return Intake(since=0, include=mill.settings.include or [], exclude=mill.settings.exclude or [])
+    return Intake(since=0, include=app.settings.include or [], exclude=app.settings.exclude or [])
 
 
 def _refusal_to_read(images: Bucket, key: str) -> Refused | None:

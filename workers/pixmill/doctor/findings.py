@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from typing import Literal
 
 from pixmill.errors import PixmillError
-from pixmill.runtime.logs import discreet
+from pixmill.runtime.logs import redact
 from pixmill_models.runtime.errors import ModelError
 
 
@@ -34,11 +34,11 @@ def ok(message: str) -> Finding:
 
 
 def warning(message: str, remedy: str) -> Finding:
-    return Finding(level="warning", message=discreet(message), remedy=remedy)
+    return Finding(level="warning", message=redact(message), remedy=remedy)
 
 
 def problem(message: str, remedy: str) -> Finding:
-    return Finding(level="problem", message=discreet(message), remedy=remedy)
+    return Finding(level="problem", message=redact(message), remedy=remedy)
 
 
 @contextmanager

@@ -2,42 +2,46 @@
 
 from collections import Counter
 
-from pixmill.app import Mill
+from pixmill.app import App
 from pixmill.dispatcher.demand import demand
 from pixmill.dispatcher.metrics import has_dispatcher
 from pixmill.doctor.findings import Finding, Findings, Problem, ok, problem, warning
 from pixmill.stages import Queue, Stage
-from pixmill.state.worker_registry import Slot, ready
+from pixmill.state.worker_registry import ProcessInfo, ready
 
 SAME = "with the same Redis and the same two buckets"
 
 
-def check_dispatcher(mill: Mill) -> Findings:
-    if not has_dispatcher(mill):
+def check_dispatcher(app: App) -> Findings:
+    if not has_dispatcher(app):
         raise Problem("No dispatcher is running.", f"Start `pixmill dispatcher`, {SAME}.")
     yield ok("A dispatcher is running.")
-    if (config := mill.ledger.config()) and config.intake.paused:
+    if (config := app.ledger.config()) and config.intake.paused:
         yield warning("The fleet is paused.", "`pixmill resume` goes on.")
 
 
-def check_workers(mill: Mill) -> Findings:
-    config, slots, wanted = mill.ledger.config(), mill.roster.alive(), demand(mill)
+def check_workers(app: App) -> Findings:
+    config, processes, wanted = app.ledger.config(), app.workers.alive(), demand(app)
     for queue in (*map(Queue, config.models.stages if config else Stage), Queue.INDEX):
-        serving = [slot for slot in slots if slot.stage is queue]
-        yield _queue(queue, serving, mill.ledger.plan(), has_work=wanted[queue] > 0)
-    for error, worker in {slot.error: slot.worker for slot in slots if slot.error}.items():
+        serving = [process for process in processes if process.stage is queue]
+        yield _queue(queue, serving, app.ledger.models_digest(), has_work=wanted[queue] > 0)
+    for error, worker in {
+        process.error: process.worker for process in processes if process.error
+    }.items():
         yield problem(f"{worker}: {error}", "Run `pixmill doctor` on that worker's machine.")
-    for trouble in mill.roster.troubles():
+    for trouble in app.workers.troubles():
         yield problem(trouble, "Its log has the cause. If it stays stuck, restart it.")
-    if of_index := mill.backlog.error():
+    if of_index := app.index_queue.error():
         yield problem(of_index, "See the log of the worker that serves the index queue.")
 
 
-def _queue(queue: Queue, slots: list[Slot], plan: str | None, *, has_work: bool) -> Finding:
-    if devices := Counter(slot.device for slot in ready(slots, queue, plan)):
+def _queue(
+    queue: Queue, processes: list[ProcessInfo], models_digest: str | None, *, has_work: bool
+) -> Finding:
+    if devices := Counter(process.device for process in ready(processes, queue, models_digest)):
         where = " and ".join(f"{number} on {device}" for device, number in devices.items())
         return ok(f"Processes ready for {queue}: {where}.")
-    if slots:
+    if processes:
         return warning(
             f"The processes for {queue} have not loaded the models in use.",
             "A first start downloads them, which takes minutes. The worker's log has any error.",

@@ -2,7 +2,7 @@
 
 from tempfile import TemporaryFile
 
-from pixmill.app import Mill
+from pixmill.app import App
 from pixmill.doctor.findings import Finding, Findings, Problem, mended_by, ok, warning
 from pixmill.results.config import chosen_models, default_models
 from pixmill.training.catalog import load_choice
@@ -17,22 +17,22 @@ GPU_REMEDY = (
 )
 
 
-def check_models(mill: Mill) -> Findings:
+def check_models(app: App) -> Findings:
     _try_the_cache()
-    config = mill.configs.read()
+    config = app.configs.read()
     with mended_by("Mend PIXMILL_BACKBONE, PIXMILL_CAPTIONER or PIXMILL_WORDS."):
-        models = config.models if config else chosen_models(default_models(), mill.settings)
+        models = config.models if config else chosen_models(default_models(), app.settings)
     yield from map(_checkpoint, models.checkpoints(models.stages))
     for role, choice in models.chosen.items():
         with mended_by(f"Put it back, or switch away with `pixmill models use default-{role}`."):
-            load_choice(mill.shelf, choice, "cpu")
+            load_choice(app.model_store, choice, "cpu")
         yield ok(f"The {role} {choice.model} loads.")
 
 
-def check_device(mill: Mill) -> Findings:
+def check_device(app: App) -> Findings:
     with mended_by(GPU_REMEDY):
-        machine = Machine.this(gpus=usable_gpus(mill.settings))
-    if not machine.gpus and mill.settings.device == "auto" and has_nvidia_driver():
+        machine = Machine.this(gpus=usable_gpus(app.settings))
+    if not machine.gpus and app.settings.device == "auto" and has_nvidia_driver():
         yield warning("There is an NVIDIA driver, but no GPU that torch can use.", GPU_REMEDY)
     gpus = ", ".join(f"GPU {gpu.name} ({gpu.memory / 1e9:.0f} GB)" for gpu in machine.gpus)
     size = f"{machine.cores} cores and {machine.memory / 1e9:.0f} GB"

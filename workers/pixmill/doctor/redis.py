@@ -5,7 +5,7 @@ from typing import Any
 
 from redis import RedisError
 
-from pixmill.app import Mill
+from pixmill.app import App
 from pixmill.doctor.findings import Findings, Problem, mended_by, ok, problem, warning
 from pixmill.stages import Stage
 
@@ -14,19 +14,19 @@ OLDEST = (6, 2)
 FULLEST = 0.85
 
 
-def check(mill: Mill) -> Findings:
+def check(app: App) -> Findings:
     with mended_by(
         "PIXMILL_REDIS_URL is redis://:PASSWORD@HOST:PORT/0. For TLS it starts with rediss://, "
         "and ?ssl_ca_certs=FILE names a private authority."
     ):
-        mill.check_redis()
-    info: Any = mill.redis.info()
+        app.check_redis()
+    info: Any = app.redis.info()
     version = str(info["redis_version"])
     if tuple(map(int, version.split(".")[:2])) < OLDEST:
         raise Problem(f"Redis is at {version}.", "Upgrade it to 6.2 or newer.")
     if info.get("cluster_enabled"):
         raise Problem("Redis is in cluster mode.", "Use one that is not. It may have replicas.")
-    _try_writing(mill)
+    _try_writing(app)
     yield ok(f"Redis {version} answers, takes writes and runs scripts.")
 
     if (policy := info.get("maxmemory_policy")) == "noeviction":
@@ -36,7 +36,7 @@ def check(mill: Mill) -> Findings:
             f"Its maxmemory-policy is {policy}, so it may drop parts of the ledger.",
             "Set `maxmemory-policy noeviction` in redis.conf, or in the parameter group.",
         )
-    used, limit = mill.redis_memory()
+    used, limit = app.redis_memory()
     if limit and used > FULLEST * limit:
         yield warning(
             f"It uses {used / limit:.0%} of its memory, and takes no images in once that is full.",
@@ -44,10 +44,10 @@ def check(mill: Mill) -> Findings:
         )
 
 
-def _try_writing(mill: Mill) -> None:
+def _try_writing(app: App) -> None:
     try:
-        mill.redis.set(f"{mill.namespace}doctor:{uuid.uuid4().hex}", "", px=1)
-        mill.ledger.claimable(Stage.ANALYZE)
+        app.redis.set(f"{app.namespace}doctor:{uuid.uuid4().hex}", "", px=1)
+        app.ledger.claimable(Stage.ANALYZE)
     except RedisError as error:
         raise Problem(
             f"Redis refuses a write or a script: {error}",

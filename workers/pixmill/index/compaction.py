@@ -19,13 +19,13 @@ BITS = 7
 FILE_ROWS = 32_768
 SCALAR_INDEXES = {"key": BTree, "tags": LabelList}
 
-Turn = Callable[[], AbstractContextManager[object]]
+Lock = Callable[[], AbstractContextManager[object]]
 
 
-def tidy(index: Index, table: Table, *, turn: Turn = nullcontext, purge: bool = False) -> None:
+def compact(index: Index, table: Table, *, lock: Lock = nullcontext, purge: bool = False) -> None:
     """With `purge`, no file keeps a deleted row. `turn` is that to write."""
 
-    def compact() -> None:
+    def rewrite_files() -> None:
         index.dataset(table).optimize.compact_files(
             target_rows_per_fragment=FILE_ROWS,
             # Rewriting a file also rewrites its part of the vector index.
@@ -35,11 +35,11 @@ def tidy(index: Index, table: Table, *, turn: Turn = nullcontext, purge: bool = 
 
     with translating():
         try:
-            compact()
+            rewrite_files()
         except (OSError, RuntimeError):
             # A write changed one of those files meanwhile. This time writes wait.
-            with turn():
-                compact()
+            with lock():
+                rewrite_files()
         table.checkout_latest()
         if table.count_rows() >= FEWEST_INDEXED:
             _extend_indexes(index, table)

@@ -4,29 +4,29 @@ import math
 import time
 from collections.abc import Callable
 
-from pixmill.app import Mill
-from pixmill.index.compaction import drop_unused_vectors, tidy
+from pixmill.app import App
+from pixmill.index.compaction import compact, drop_unused_vectors
 from pixmill.index.handover import finish_backbone_change
 from pixmill.index.reading import scan
 from pixmill.index.rows import vector_column
 from pixmill.index.store import CURRENT, Index, Table, translating
-from pixmill.index.writer import Feeder
-from pixmill.runtime.hashed_set import Seen
+from pixmill.index.writer import IndexWriter
+from pixmill.runtime.hashed_set import HashedSet
 from pixmill.search.thumbnails import Thumbnails
 
 STEP_SECONDS = 1
 # While nothing changes, it looks only this often whether the table is still there.
 IDLE_SECONDS = 5
 # Each write adds a file, which a search must read by itself until the table is tidied.
-TIDY_AFTER_WRITES = 16
-TIDY_AFTER_ROWS = 4096
+COMPACT_AFTER_WRITES = 16
+COMPACT_AFTER_ROWS = 4096
 # A version that has been replaced is kept for so long, for the searches that are reading it.
 KEEP_SECONDS = 60
 # A comparison only makes up for a crash at an unlucky moment, so it comes after so many listings.
 LISTINGS_TO_A_COMPARISON = 12
 
 
-class Chore:
+class PeriodicTask:
     """Work that comes round now and then, and never takes more than a fiftieth of the time."""
 
     def __init__(self, every: float, *, ago: float = 0) -> None:
@@ -42,27 +42,27 @@ class Chore:
                 self._due = time.monotonic() + max(self._every, 50 * (time.monotonic() - started))
 
 
-class Upkeep:
-    def __init__(self, mill: Mill, index: Index, feeder: Feeder) -> None:
-        self._mill = mill
-        self._backlog = mill.backlog
+class Maintenance:
+    def __init__(self, app: App, index: Index, writer: IndexWriter) -> None:
+        self._app = app
+        self._index_queue = app.index_queue
         self._index = index
-        self._feeder = feeder
-        self._comparing: Chore | None = None
-        self._purging, self._pruning = Chore(KEEP_SECONDS), Chore(KEEP_SECONDS)
+        self._writer = writer
+        self._comparing: PeriodicTask | None = None
+        self._purging, self._pruning = PeriodicTask(KEEP_SECONDS), PeriodicTask(KEEP_SECONDS)
         # The table, and its version and the backlog's count of updates when it was last tidied.
         self._name: str | None = None
-        self._tidied = (-math.inf, 0)
+        self._compacted = (-math.inf, 0)
         self._purged_version = self._pruned_version = self._oldest_version = 0
         # The comparison that the thumbnails were last swept after.
         self._swept: int | None = None
 
     def run(self) -> None:
         """For as long as this process has the turn."""
-        with self._backlog.upkeep.taken(wait=False) as lost:
+        with self._index_queue.maintenance.taken(wait=False) as lost:
             seen, looked = None, -math.inf
             while lost and not lost.is_set():
-                state = self._backlog.updates(), self._backlog.compared()
+                state = self._index_queue.updates(), self._index_queue.compared()
                 if state != seen or time.monotonic() - looked > IDLE_SECONDS:
                     seen, looked = state, time.monotonic()
                     self.step()
@@ -70,41 +70,43 @@ class Upkeep:
 
     def step(self) -> None:
         if (table := self._index.open()) is None:
-            with self._backlog.writing.taken():
-                table = self._feeder.table()
+            with self._index_queue.writing.taken():
+                table = self._writer.table()
         if table.name != self._name:
-            self._name, self._tidied = table.name, (-math.inf, 0)
+            self._name, self._compacted = table.name, (-math.inf, 0)
             self._purged_version = self._pruned_version = self._oldest_version = 0
         # Before the long chores too, or a worker that starts on demand is stopped during them.
-        self._say_if_untidy(table)
+        self._report_purge_state(table)
         self._compare_if_due()
         with translating():
-            finish_backbone_change(self._mill, table)
+            finish_backbone_change(self._app, table)
         self._sweep_thumbnails(table)
 
-        version, updates = self._tidied
-        is_untidy = table.version > version and self._backlog.updates() - updates >= TIDY_AFTER_ROWS
-        if is_untidy or table.version - version >= TIDY_AFTER_WRITES:
-            self._tidy(table, purge=False)
+        version, updates = self._compacted
+        needs_purge = (
+            table.version > version and self._index_queue.updates() - updates >= COMPACT_AFTER_ROWS
+        )
+        if needs_purge or table.version - version >= COMPACT_AFTER_WRITES:
+            self._compact(table, purge=False)
         if table.version != self._purged_version:
             self._purging.do_if_due(lambda: self.purge(table))
         self._pruning.do_if_due(lambda: self.prune(table))
-        self._say_if_untidy(table)
+        self._report_purge_state(table)
 
     def purge(self, table: Table) -> None:
         """Rewrite the files that hold what was deleted or replaced."""
-        if config := self._mill.ledger.config():
-            with self._backlog.writing.taken():
+        if config := self._app.ledger.config():
+            with self._index_queue.writing.taken():
                 drop_unused_vectors(table, [vector_column(one) for one in config.models.embedders])
         # While images arrive, the same files would have to be rewritten again and again.
-        is_quiet = not self._backlog.size()[0] and not self._mill.ledger.pending()
-        self._tidy(table, purge=is_quiet)
+        is_quiet = not self._index_queue.size()[0] and not self._app.ledger.pending()
+        self._compact(table, purge=is_quiet)
         if is_quiet:
             self._purged_version = table.version
 
     def prune(self, table: Table) -> None:
         """Delete the versions that had been replaced by the last call, and the earlier tables."""
-        if self._backlog.is_being_read():
+        if self._index_queue.is_being_read():
             return
         if self._pruned_version:
             with translating():
@@ -115,43 +117,47 @@ class Upkeep:
             self._oldest_version = self._pruned_version
         self._pruned_version = table.version
 
-    def _say_if_untidy(self, table: Table) -> None:
-        self._backlog.set_untidy(min(self._purged_version, self._oldest_version) < table.version)
+    def _report_purge_state(self, table: Table) -> None:
+        self._index_queue.set_needs_purge(
+            min(self._purged_version, self._oldest_version) < table.version
+        )
 
     def _compare_if_due(self) -> None:
-        if (compared := self._backlog.compared()) is None:
-            return self._feeder.compare()
+        if (compared := self._index_queue.compared()) is None:
+            return self._writer.compare()
         # Counted from the fleet's last one, as a worker that starts on demand may not live long.
-        every = LISTINGS_TO_A_COMPARISON * self._mill.settings.listing_interval
-        self._comparing = self._comparing or Chore(
-            every, ago=(self._backlog.now_ms() - compared) / 1000
+        every = LISTINGS_TO_A_COMPARISON * self._app.settings.listing_interval
+        self._comparing = self._comparing or PeriodicTask(
+            every, ago=(self._index_queue.now_ms() - compared) / 1000
         )
-        return self._comparing.do_if_due(self._feeder.compare)
+        return self._comparing.do_if_due(self._writer.compare)
 
-    def _tidy(self, table: Table, *, purge: bool) -> None:
-        updates = self._backlog.updates()
-        tidy(self._index, table, turn=self._backlog.writing.taken, purge=purge)
-        self._tidied = table.version, updates
+    def _compact(self, table: Table, *, purge: bool) -> None:
+        updates = self._index_queue.updates()
+        compact(self._index, table, lock=self._index_queue.writing.taken, purge=purge)
+        self._compacted = table.version, updates
 
     def _delete_other_tables(self, table: Table) -> None:
-        results, prefix = self._mill.results, self._index.prefix
+        results, prefix = self._app.results, self._index.prefix
         kept = (prefix + CURRENT, f"{prefix}{table.name}.lance/")
         for page in results.pages(prefix):
             others = [one.key for one in page if not one.key.startswith(kept)]
             # Asked after listing them: they may be those of a rebuild that has begun since.
-            if others and (self._backlog.is_being_read() or self._index.current()[0] != table.name):
+            if others and (
+                self._index_queue.is_being_read() or self._index.current()[0] != table.name
+            ):
                 return
             for key in others:
                 results.delete(key)
 
     def _sweep_thumbnails(self, table: Table) -> None:
         """Those of images that went while the index did not know of them."""
-        compared = self._backlog.compared()
-        if compared == self._swept or not self._backlog.is_through(0):
+        compared = self._index_queue.compared()
+        if compared == self._swept or not self._index_queue.is_through(0):
             return
         with translating():
             table.checkout_latest()
-        thumbnails, wanted = Thumbnails(self._mill), Seen()
+        thumbnails, wanted = Thumbnails(self._app), HashedSet()
         for page in scan(table, "key", "etag"):
             wanted.add(thumbnails.stem(row["key"], row["etag"]) for row in page)
         thumbnails.keep_only(wanted)

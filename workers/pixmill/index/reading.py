@@ -7,7 +7,7 @@ from typing import Any
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from pixmill.app import Mill
+from pixmill.app import App
 from pixmill.errors import Unavailable
 from pixmill.index.filters import Filters
 from pixmill.index.rows import DECODED, vector_column
@@ -19,11 +19,11 @@ SCAN_ROWS = 1000
 
 
 @contextmanager
-def opened(mill: Mill, index: Index) -> Iterator[Table | None]:
+def opened(app: App, index: Index) -> Iterator[Table | None]:
     """None if there is nothing to find yet."""
     table = index.open()
-    if table is None and any(mill.records.pages()):
-        mill.backlog.doubt()  # which starts such a worker, where they start on demand
+    if table is None and any(app.records.pages()):
+        app.index_queue.mark_unverified()  # which starts such a worker, where they start on demand
         raise Unavailable(
             "There is no search index yet. A worker that serves the index queue builds it, "
             "and so does `pixmill reindex`."

@@ -13,7 +13,7 @@ from typing import Any
 import lancedb
 from pydantic import BaseModel, Field, ValidationError
 
-from pixmill.app import Mill
+from pixmill.app import App
 from pixmill.errors import Unavailable
 from pixmill.index.rows import SCHEMA
 from pixmill.results.records import Versioned
@@ -32,17 +32,17 @@ class Current(BaseModel):
 
 
 class Index:
-    def __init__(self, mill: Mill) -> None:
-        self._mill = mill
-        self.prefix = f"index/{mill.images.name}/"
-        self._session = lancedb.Session(index_cache_size_bytes=mill.settings.index_cache_bytes)
+    def __init__(self, app: App) -> None:
+        self._app = app
+        self.prefix = f"index/{app.images.name}/"
+        self._session = lancedb.Session(index_cache_size_bytes=app.settings.index_cache_bytes)
         self._connecting = threading.Lock()
         self._connection: tuple[Access, Any] | None = None
 
     def current(self) -> tuple[str | None, Version | None]:
         """The name of the table in use, and the version of the object that says so."""
         try:
-            version, body = self._mill.results.read(self.prefix + CURRENT)
+            version, body = self._app.results.read(self.prefix + CURRENT)
             Versioned.require(body, most=FORMAT, name="The index")
             return Current.model_validate_json(body).table, version
         except Missing:
@@ -57,7 +57,7 @@ class Index:
             with translating():
                 return self._database().open_table(name) if name else None
         except Unavailable:
-            if next(self._mill.results.pages(f"{self.prefix}{name}.lance/_versions/")):
+            if next(self._app.results.pages(f"{self.prefix}{name}.lance/_versions/")):
                 raise
             return None
 
@@ -70,26 +70,26 @@ class Index:
         """Call this in the turn to write."""
         _, version = self.current()
         body = Current(table=table.name).model_dump_json().encode()
-        self._mill.backlog.doubt()
-        self._mill.results.write(
+        self._app.index_queue.mark_unverified()
+        self._app.results.write(
             self.prefix + CURRENT, body, replacing=version.etag if version else None
         )
         # Again, for a comparison that began in between, with the table before.
-        self._mill.backlog.doubt()
+        self._app.index_queue.mark_unverified()
 
     def dataset(self, table: Table) -> Any:
         """The table's latest version in Lance's own interface, which has the tools for upkeep."""
         import lance
 
-        uri = f"s3://{self._mill.results.name}/{self.prefix}{table.name}.lance"
-        return lance.dataset(uri, storage_options=_options(self._mill.results.access()))
+        uri = f"s3://{self._app.results.name}/{self.prefix}{table.name}.lance"
+        return lance.dataset(uri, storage_options=_options(self._app.results.access()))
 
     def _database(self) -> Any:
-        access = self._mill.results.access()
+        access = self._app.results.access()
         with self._connecting:
             # Temporary keys change, and a connection keeps those that it was given.
             if self._connection is None or self._connection[0] != access:
-                uri = f"s3://{self._mill.results.name}/{self.prefix}".rstrip("/")
+                uri = f"s3://{self._app.results.name}/{self.prefix}".rstrip("/")
                 options = _options(access)
                 database = lancedb.connect(uri, storage_options=options, session=self._session)
                 self._connection = access, database

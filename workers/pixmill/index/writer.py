@@ -7,14 +7,14 @@ from collections.abc import Iterator, Sequence
 from concurrent.futures import Executor
 from typing import Any
 
-from pixmill.app import Mill
+from pixmill.app import App
 from pixmill.errors import Unavailable
 from pixmill.index.filters import key_in
 from pixmill.index.reading import scan
 from pixmill.index.rows import rows_of
 from pixmill.index.store import Index, Table, translating
 from pixmill.results.records import Stored
-from pixmill.runtime.hashed_set import Seen
+from pixmill.runtime.hashed_set import HashedSet
 from pixmill.runtime.loops import wait_out
 from pixmill.search.thumbnails import Thumbnails
 from pixmill.storage.keys import record_key
@@ -27,12 +27,12 @@ THREADS = 8
 KEEP_NULLS = "null"
 
 
-class Feeder:
-    def __init__(self, mill: Mill, index: Index, threads: Executor) -> None:
-        self._mill = mill
+class IndexWriter:
+    def __init__(self, app: App, index: Index, threads: Executor) -> None:
+        self._app = app
         self._index = index
         self._threads = threads
-        self._thumbnails = Thumbnails(mill)
+        self._thumbnails = Thumbnails(app)
 
     def table(self) -> Table:
         """The table in use, or an empty one in place of one that was wiped. Needs the turn."""
@@ -43,14 +43,14 @@ class Feeder:
 
     def feed(self, *, wait: bool) -> int:
         """Take one batch out of the backlog. Returns its size."""
-        backlog, token = self._mill.backlog, uuid.uuid4().hex
-        with backlog.writing.taken(wait=wait) as turn:
-            if turn is None or not (keys := backlog.take(token, BATCH_SIZE)):
+        index_queue, token = self._app.index_queue, uuid.uuid4().hex
+        with index_queue.writing.taken(wait=wait) as lock:
+            if lock is None or not (keys := index_queue.take(token, BATCH_SIZE)):
                 return 0
             # After the batch is chosen: a table published later is compared with all records.
             errors = self.update(self.table(), keys)
             if readable := [key for key in keys if key not in errors]:
-                backlog.done(token, readable)
+                index_queue.done(token, readable)
         for error in errors.values():
             raise error
         return len(keys)
@@ -65,19 +65,19 @@ class Feeder:
 
     def compare(self) -> None:
         """Put every key whose row is not its record's in the backlog."""
-        backlog = self._mill.backlog
-        with backlog.comparing(), backlog.reading() as go_on:
+        index_queue = self._app.index_queue
+        with index_queue.comparing(), index_queue.reading() as go_on:
             if (table := self._index.open()) is None:
-                backlog.doubt()
+                index_queue.mark_unverified()
                 return
             for keys in self.differences(table):
-                backlog.add(keys)
+                index_queue.add(keys)
                 go_on()
 
     def differences(self, table: Table) -> Iterator[list[str]]:
         """By a listing of the records, which reads only those with hashed names."""
-        records, bucket = self._mill.records, self._mill.images.name
-        rows, keys, listed = Seen(), Seen(), Seen()
+        records, bucket = self._app.records, self._app.images.name
+        rows, keys, listed = HashedSet(), HashedSet(), HashedSet()
         for page in scan(table, "key", "record_etag"):
             rows.add((record_key(bucket, row["key"]), row["record_etag"]) for row in page)
             keys.add(row["key"] for row in page)
@@ -91,15 +91,15 @@ class Feeder:
 
     def records(self) -> Iterator[list[Stored]]:
         """All that can be read just now."""
-        for versions in self._mill.records.pages(wait_out=wait_out):
+        for versions in self._app.records.pages(wait_out=wait_out):
             names = [one.key for one in versions]
-            keys = filter(None, self._threads.map(self._mill.records.key_of, names))
+            keys = filter(None, self._threads.map(self._app.records.key_of, names))
             read = self._threads.map(self._read, keys)
             yield [one for one in read if isinstance(one, Stored) and one.record]
 
     def _read(self, key: str) -> Stored | Unavailable:
         try:
-            stored = self._mill.records.read(key)
+            stored = self._app.records.read(key)
         except Unavailable as error:
             return error
         return stored if stored.record and stored.record.source.key == key else Stored()

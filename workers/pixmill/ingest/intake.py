@@ -5,11 +5,11 @@ from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 
-from pixmill.app import Mill
+from pixmill.app import App
 from pixmill.errors import BadRequest, PixmillError
 from pixmill.results.config import Config, Intake
 from pixmill.stages import Stage
-from pixmill.state.entries import Lane, Mode, Sighting, State
+from pixmill.state.entries import Mode, ObjectChange, Priority, State
 from pixmill.state.ledger import PAGE, OutdatedConfig
 from pixmill.storage import Version, WaitOut
 from pixmill.storage.keys import as_key
@@ -37,48 +37,48 @@ class Backfill:
     others: int = 0
 
 
-def key_or_prefix(mill: Mill, location: str) -> str:
+def key_or_prefix(app: App, location: str) -> str:
     """`location` without a leading `s3://BUCKET/`, which must name the image bucket."""
     location = as_key(location)
     if not location.startswith("s3://"):
         return location
     bucket, _, rest = location.removeprefix("s3://").partition("/")
-    if bucket != mill.images.name:
+    if bucket != app.images.name:
         raise PixmillError(
-            f"This Pixmill reads the bucket '{mill.images.name}', not '{bucket}'. "
+            f"This Pixmill reads the bucket '{app.images.name}', not '{bucket}'. "
             "PIXMILL_IMAGE_BUCKET chooses it."
         )
     return rest
 
 
 def covered_pages(
-    mill: Mill, intake: Intake, prefix: str = "", *, wait_out: WaitOut | None = None
+    app: App, intake: Intake, prefix: str = "", *, wait_out: WaitOut | None = None
 ) -> Iterator[list[Version]]:
     for root in intake.prefixes_under(prefix):
-        for page in mill.images.pages(root, wait_out=wait_out):
+        for page in app.images.pages(root, wait_out=wait_out):
             yield [version for version in page if intake.covers(version.key)]
 
 
-def scan(mill: Mill, prefix: str) -> Iterator[Scanned]:
+def scan(app: App, prefix: str) -> Iterator[Scanned]:
     """Take in the images under `prefix`. If this is cut short, the dispatcher finishes it."""
-    config = mill.configure(lambda old: old.with_intake(scanned=old.intake.scanned_with(prefix)))
+    config = app.configure(lambda old: old.with_intake(scanned=old.intake.scanned_with(prefix)))
     total = Scanned()
-    for page in covered_pages(mill, config.intake, prefix):
-        sightings = [Sighting(key=version.key, etag=version.etag) for version in page]
+    for page in covered_pages(app, config.intake, prefix):
+        changes = [ObjectChange(key=version.key, etag=version.etag) for version in page]
         try:
-            admitted, _ = mill.ledger.admit(sightings, config, Lane.BACKFILL)
+            admitted, _ = app.ledger.admit(changes, config, Priority.BACKFILL)
         except OutdatedConfig:
             raise PixmillError("The scan was cancelled, or Redis was wiped during it.") from None
         total = Scanned(objects=total.objects + len(page), admitted=total.admitted + admitted)
         yield total
 
 
-def size_up(mill: Mill, prefix: str) -> Iterator[Backfill]:
+def size_up(app: App, prefix: str) -> Iterator[Backfill]:
     """Count what `scan` would read, and change nothing."""
-    config = mill.stored_config()
+    config = app.stored_config()
     total = Backfill()
-    for page in covered_pages(mill, config.intake, prefix):
-        entries = mill.ledger.entries([version.key for version in page])
+    for page in covered_pages(app, config.intake, prefix):
+        entries = app.ledger.entries([version.key for version in page])
         unfinished = [
             version
             for version, entry in zip(page, entries, strict=True)
@@ -97,50 +97,50 @@ def size_up(mill: Mill, prefix: str) -> Iterator[Backfill]:
         yield total
 
 
-def admit_uploaded(mill: Mill, config: Config, sightings: Sequence[Sighting]) -> None:
+def admit_uploaded(app: App, config: Config, changes: Sequence[ObjectChange]) -> None:
     """Start on images without waiting for their events, which not every storage sends."""
-    covered = [one for one in sightings if config.intake.covers(one.key)]
+    covered = [one for one in changes if config.intake.covers(one.key)]
     with suppress(OutdatedConfig):
-        mill.ledger.admit(covered, config, Lane.LIVE)
+        app.ledger.admit(covered, config, Priority.LIVE)
 
 
-def retry(mill: Mill, *, keys: Sequence[str], prefix: str, code: str | None) -> int:
+def retry(app: App, *, keys: Sequence[str], prefix: str, code: str | None) -> int:
     """Try failed images again: all of them, or those that match. Returns how many."""
-    failures = mill.ledger.failures(prefix)
+    failures = app.ledger.failures(prefix)
     for key in keys:
         if key not in failures:
             raise BadRequest(f"'{key}' has not failed. `pixmill failures` lists what has.")
     matching = [key for key in keys or failures if code in (None, failures[key].code)]
     for start in range(0, len(matching), PAGE):
-        mill.ledger.revisit(matching[start : start + PAGE], Mode.RETRY)
+        app.ledger.revisit(matching[start : start + PAGE], Mode.RETRY)
     return len(matching)
 
 
-def reprocess(mill: Mill, *, keys: Sequence[str], prefix: str | None, stage: Stage | None) -> int:
+def reprocess(app: App, *, keys: Sequence[str], prefix: str | None, stage: Stage | None) -> int:
     """Run the models again on images that were taken in, whatever their records hold."""
-    if stage and stage not in mill.configure().models.stages:
+    if stage and stage not in app.configure().models.stages:
         raise PixmillError(
             "Captions are off. Turn them on with --captions on `up` or `dispatcher`."
         )
     mode = Mode(f"redo-{stage}") if stage else Mode.REDO
-    for key, entry in zip(keys, mill.ledger.entries(keys), strict=True):
+    for key, entry in zip(keys, app.ledger.entries(keys), strict=True):
         if entry is None:
             raise PixmillError(f"'{key}' has not been taken in. Check the key, or `scan` it.")
-    mill.ledger.revisit(keys, mode)
+    app.ledger.revisit(keys, mode)
     count = len(keys)
-    for entries in mill.ledger.pages(prefix) if prefix is not None else ():
+    for entries in app.ledger.pages(prefix) if prefix is not None else ():
         images = [entry.key for entry in entries if entry.state is not State.SKIPPED]
-        mill.ledger.revisit(images, mode)
+        app.ledger.revisit(images, mode)
         count += len(images)
     return count
 
 
-def cancel(mill: Mill) -> int:
+def cancel(app: App) -> int:
     """Drop all unfinished work, for good, until a `scan` asks for it. Returns how many images."""
     # The storage's clock shows whole seconds, so the line is drawn at the next one.
-    since = mill.images.now() + 1
-    while mill.images.now() < since:
+    since = app.images.now() + 1
+    while app.images.now() < since:
         time.sleep(0.05)
-    mill.configure(lambda old: old.with_intake(since=since, scanned=[]))
-    mill.ledger.sweep()
-    return mill.ledger.cancelled()
+    app.configure(lambda old: old.with_intake(since=since, scanned=[]))
+    app.ledger.sweep()
+    return app.ledger.cancelled()

@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Sequence
 from itertools import islice
 
-from pixmill.app import Mill
+from pixmill.app import App
 from pixmill.stages import Stage
 from pixmill.state.entries import Entry
 
@@ -12,8 +12,8 @@ WINDOW = 1000
 
 
 class Watch:
-    def __init__(self, mill: Mill, stages: Sequence[Stage]) -> None:
-        self._mill = mill
+    def __init__(self, app: App, stages: Sequence[Stage]) -> None:
+        self._app = app
         self._stages = list(stages)
         self._added: set[str] = set()
         # Dictionaries, as sets that keep their order.
@@ -32,7 +32,7 @@ class Watch:
         """Each key that has got through a stage since the last call, well or not."""
         for index, stage in enumerate(self._stages):
             keys = list(islice(self._in[stage], WINDOW))
-            for key, entry in zip(keys, self._mill.ledger.entries(keys), strict=True):
+            for key, entry in zip(keys, self._app.ledger.entries(keys), strict=True):
                 if self._is_through(key, entry, stage):
                     del self._in[stage][key]
                     for following in self._stages[index + 1 : index + 2]:
@@ -42,8 +42,6 @@ class Watch:
     def _is_through(self, key: str, entry: Entry | None, stage: Stage) -> bool:
         if entry is None:
             # It was deleted, unless Redis was wiped and a listing is about to bring it back.
-            return self._mill.ledger.last_listing()[0] and self._mill.ledger.entries([key]) == [
-                None
-            ]
+            return self._app.ledger.last_listing()[0] and self._app.ledger.entries([key]) == [None]
         order = list(Stage)
         return not entry.is_pending or order.index(entry.stage) > order.index(stage)

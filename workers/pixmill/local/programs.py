@@ -5,7 +5,7 @@ import shutil
 from pathlib import Path
 
 from pixmill.errors import PixmillError
-from pixmill_models.runtime.cache import cache_folder, turn_at
+from pixmill_models.runtime.cache import cache_folder, lock_for
 from pixmill_models.runtime.errors import first_line
 
 # Each program's package, and about how many bytes it downloads with what it needs.
@@ -51,7 +51,7 @@ def program(name: str, package: str | None = None) -> Path:
     if found := find_program(name, package):
         return found
     prefix = _prefix(package)
-    with turn_at(prefix):
+    with lock_for(prefix):
         if not (prefix / "installed").exists():
             try:
                 asyncio.run(_install(package, prefix))

@@ -10,7 +10,7 @@ from contextlib import contextmanager, suppress
 
 import psutil
 
-from pixmill.app import Mill
+from pixmill.app import App
 from pixmill.errors import PixmillError
 from pixmill.local import servers
 from pixmill.local.home import Home, Stack
@@ -35,7 +35,7 @@ def is_stopping(home: Home) -> bool:
 
 
 @contextmanager
-def starting(home: Home, *, temporary: bool, captions: bool = True) -> Iterator[Mill]:
+def starting(home: Home, *, temporary: bool, captions: bool = True) -> Iterator[App]:
     """Start what is down. The dispatcher and the worker follow the block, which sets the config.
 
     A `temporary` stack ends with the last `pixmill run`, and makes captions only if one of them
@@ -93,36 +93,38 @@ def _launch(home: Home, *, temporary: bool, captions: bool) -> None:
     daemon.returncode = 0  # It is meant to outlive us.
 
 
-def _connect(home: Home) -> Mill:
+def _connect(home: Home) -> App:
     stack = home.read()
     assert stack
     stack.enter()
     _wait_for(home, "redis", lambda: servers.redis_answers(stack))
     _wait_for(home, "minio", lambda: servers.minio_answers(stack))
-    mill = Mill(read_settings())
-    mill.images.create()
-    mill.results.create()
-    mill.images.send_events_to(servers.EVENTS_ARN)
-    return mill
+    app = App(read_settings())
+    app.images.create()
+    app.results.create()
+    app.images.send_events_to(servers.EVENTS_ARN)
+    return app
 
 
-def wait_until_ready(home: Home, mill: Mill, stages: Sequence[Stage]) -> None:
+def wait_until_ready(home: Home, app: App, stages: Sequence[Stage]) -> None:
     """Return once everything answers, and a worker has loaded the models of `stages`."""
     stack = home.read()
     assert stack
 
     def has_loaded() -> bool:
-        slots, plan = mill.roster.alive(), mill.ledger.plan()
-        for slot in slots:
-            if slot.error:
-                raise PixmillError(slot.error)
-        return all(ready(slots, queue, plan) for queue in (*map(Queue, stages), Queue.INDEX))
+        processes, models_digest = app.workers.alive(), app.ledger.models_digest()
+        for process in processes:
+            if process.error:
+                raise PixmillError(process.error)
+        return all(
+            ready(processes, queue, models_digest) for queue in (*map(Queue, stages), Queue.INDEX)
+        )
 
     _wait_for(home, "dispatcher", lambda: servers.answers(stack.address("dispatcher"), "/workers"))
     _wait_for(home, "prometheus", lambda: servers.answers(stack.address("prometheus"), "/-/ready"))
     if not home.temporary.exists():
         _wait_for(home, "web", lambda: servers.answers(stack.address("web"), "/"))
-    _wait_for(home, "worker", lambda: bool(mill.roster.alive()))
+    _wait_for(home, "worker", lambda: bool(app.workers.alive()))
     _wait_for(home, "worker", has_loaded, seconds=900)
 
 

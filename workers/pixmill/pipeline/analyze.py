@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from functools import lru_cache, partial
 from typing import Any
 
-from pixmill.app import Mill
+from pixmill.app import App
 from pixmill.pipeline.batch import Batch
 from pixmill.pipeline.job import Job
 from pixmill.pipeline.needs import Results, standing_failure, still_good
@@ -50,16 +50,16 @@ Group = dict[Job, Work]
 
 
 class Analyzer:
-    def __init__(self, models: Models, pool: Pool, mill: Mill) -> None:
+    def __init__(self, models: Models, pool: Pool, app: App) -> None:
         self.models = models
-        tagger = load_tagger(mill.shelf, models, pool.device)
-        precision = mill.settings.precision
+        tagger = load_tagger(app.model_store, models, pool.device)
+        precision = app.settings.precision
         backbone = _load_backbone(
             models.backbone, device=pool.device, precision=precision, threads=pool.threads
         )
         self._embedders = [network_of(backbone, partial(embed, backbone), models, pool)]
         if choice := models.chosen.get(Role.EMBEDDER):
-            second = load_choice(mill.shelf, choice, pool.device)
+            second = load_choice(app.model_store, choice, pool.device)
             call = partial(embed, second)
             self._embedders.append(network_of(second, call, models, pool, step="embed"))
         self._tagger = network_of(tagger, partial(tag, tagger), models, pool, step="tag")
@@ -67,7 +67,7 @@ class Analyzer:
         self._networks: list[Network[Any]] = [*self._embedders, self._tagger]
         self._outgoing = _outgoing_backbone(models, pool, precision)
         self.group_size = max(backbone.batch_size, FEWEST_IN_A_GROUP)
-        decoder = mill.settings.decoder
+        decoder = app.settings.decoder
         is_on_device = decoder == "device" or (decoder == "auto" and pool.device == "cuda")
         self._on_device = OnDevice(backbone.square, pool.device) if is_on_device else None
 
@@ -97,7 +97,7 @@ class Analyzer:
                 job.pass_on(record, Outcome.UNCHANGED)
             else:
                 self._write(job, results, Outcome.TRIMMED)
-        elif job.mode is Mode.LOOK:
+        elif job.mode is Mode.VERIFY:
             job.wait_for(Stage.ANALYZE)
         else:
             return self._with_pixels(job, results, lacking)

@@ -9,7 +9,7 @@ from typing import Any, Self, TypeVar
 
 from redis import RedisError
 
-from pixmill.app import Mill
+from pixmill.app import App
 from pixmill.errors import Unavailable
 from pixmill.pipeline.job import Job
 from pixmill.pipeline.metrics import STEP_SECONDS, STORAGE_ERRORS
@@ -30,7 +30,7 @@ OUTAGE = 3
 class Batch:
     def __init__(
         self,
-        mill: Mill,
+        app: App,
         pool: Pool,
         threads: Executor,
         *,
@@ -39,33 +39,33 @@ class Batch:
         models: Models,
     ) -> None:
         self.name = name
-        self._mill = mill
+        self._app = app
         self._pool = pool
         self._threads = threads
         # Read after the claim, so that it is no older. A wipe since then has ended the batch.
-        config = mill.ledger.config()
+        config = app.ledger.config()
         self._jobs = (
-            [Job(mill, name, entry, config.intake, models) for entry in entries] if config else []
+            [Job(app, name, entry, config.intake, models) for entry in entries] if config else []
         )
         self._steps: list[Future[Any]] = []
         self._storage_errors = 0
         self._is_lost = False
         # A batch that is slower than the last ones were hands back what it has not begun.
-        self._deadline = time.monotonic() + 2 * mill.settings.batch_seconds
+        self._deadline = time.monotonic() + 2 * app.settings.batch_seconds
 
     def __enter__(self) -> Self:
         return self
 
     def __exit__(self, *_: object) -> None:
         wait(self._steps)
-        self._mill.ledger.release(self.name)
+        self._app.ledger.release(self.name)
 
     @property
     def settled(self) -> int:
         return sum(job.is_settled for job in self._jobs)
 
     def renew(self) -> None:
-        if not self._mill.ledger.renew(self.name, self._mill.settings.lease_seconds):
+        if not self._app.ledger.renew(self.name, self._app.settings.lease_seconds):
             self._is_lost = True
 
     def ahead(

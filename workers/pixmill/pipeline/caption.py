@@ -2,7 +2,7 @@
 
 from functools import lru_cache, partial
 
-from pixmill.app import Mill
+from pixmill.app import App
 from pixmill.pipeline.batch import Batch
 from pixmill.pipeline.job import Job
 from pixmill.pipeline.needs import needs_caption
@@ -24,17 +24,17 @@ _load_captioner = lru_cache(maxsize=1)(load_captioner)
 
 
 class CaptionWriter:
-    def __init__(self, models: Models, pool: Pool, mill: Mill) -> None:
+    def __init__(self, models: Models, pool: Pool, app: App) -> None:
         self.models = models
         if choice := models.chosen.get(Role.CAPTIONER):
             _load_captioner.cache_clear()
-            captioner = load_choice(mill.shelf, choice, pool.device)
+            captioner = load_choice(app.model_store, choice, pool.device)
         else:
             captioner = _load_captioner(
                 models.captioner,
                 prompt=models.caption_prompt,
                 device=pool.device,
-                precision=mill.settings.precision,
+                precision=app.settings.precision,
                 threads=pool.threads,
             )
         self._network = network_of(captioner, partial(results.caption, captioner), models, pool)
@@ -56,7 +56,7 @@ class CaptionWriter:
                 job.stay_failed(record.error)
             else:
                 job.pass_on(record, Outcome.UNCHANGED)
-        elif job.mode is Mode.LOOK:
+        elif job.mode is Mode.VERIFY:
             job.wait_for(Stage.CAPTION)
         elif not job.mode.redoes(Stage.CAPTION) and (kept := record.caption_by(self._network.name)):
             self._write(job, kept, Outcome.RESTORED)

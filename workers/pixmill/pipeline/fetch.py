@@ -6,7 +6,7 @@ import time
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
 
-from pixmill.app import Mill
+from pixmill.app import App
 from pixmill.errors import Unavailable
 from pixmill.pipeline.metrics import READ_BYTES, STEP_SECONDS
 from pixmill.stages import Stage
@@ -22,7 +22,7 @@ from pixmill_models.formats import (
 # A process holds one file of this size at a time.
 LARGE_BYTES = 32 * 2**20
 CHUNK_BYTES = 2**18
-_large_turn = threading.Lock()
+_large_file_lock = threading.Lock()
 
 
 class NotAnImage(Exception):
@@ -30,12 +30,12 @@ class NotAnImage(Exception):
 
 
 @contextmanager
-def fetched(mill: Mill, stage: Stage, key: str, saw: Callable[[Version], None]) -> Iterator[bytes]:
+def fetched(app: App, stage: Stage, key: str, saw: Callable[[Version], None]) -> Iterator[bytes]:
     """The image's bytes. `saw` is told each version that is met, the last being theirs."""
 
     def read(body: Body, most: int) -> bytes:
         # Slow storage must end in a postponement, before the time limit can blame the image.
-        deadline = time.monotonic() + mill.settings.time_limit / 2
+        deadline = time.monotonic() + app.settings.time_limit / 2
         data = io.BytesIO()
         while data.tell() < most and (chunk := body.read(min(CHUNK_BYTES, most - data.tell()))):
             READ_BYTES.labels(stage).inc(data.write(chunk))
@@ -44,11 +44,11 @@ def fetched(mill: Mill, stage: Stage, key: str, saw: Callable[[Version], None]) 
         return data.getvalue()
 
     def screen_head() -> None:
-        saw(version := mill.images.version(key))
+        saw(version := app.images.version(key))
         head = b""
         if version.size:
             try:
-                with mill.images.open(key, first=HEAD_BYTES) as (version, body):
+                with app.images.open(key, first=HEAD_BYTES) as (version, body):
                     saw(version)
                     head = read(body, HEAD_BYTES)
             except Refused:
@@ -57,22 +57,22 @@ def fetched(mill: Mill, stage: Stage, key: str, saw: Callable[[Version], None]) 
         _require_image(key, head)
 
     def read_up_to(limit: int) -> bytes | None:
-        with mill.images.open(key) as (version, body):
+        with app.images.open(key) as (version, body):
             saw(version)
             if version.size <= limit:
                 return read(body, limit + 1)
             _require_image(key, read(body, HEAD_BYTES))
-            _require_within_limit(version, mill.settings.max_bytes)
+            _require_within_limit(version, app.settings.max_bytes)
             return None
 
     with ExitStack() as turn:
         with STEP_SECONDS.labels(stage, "fetch").time():
             if not named_like_image(key):
                 screen_head()
-            data = read_up_to(min(LARGE_BYTES, mill.settings.max_bytes))
+            data = read_up_to(min(LARGE_BYTES, app.settings.max_bytes))
             if data is None:
-                turn.enter_context(_large_turn)
-                data = read_up_to(mill.settings.max_bytes) or b""
+                turn.enter_context(_large_file_lock)
+                data = read_up_to(app.settings.max_bytes) or b""
         _require_image(key, data[:HEAD_BYTES])
         yield data
 

@@ -10,7 +10,7 @@ from typing import Any
 
 from redis import RedisError
 
-from pixmill.app import Mill
+from pixmill.app import App
 from pixmill.errors import PixmillError
 from pixmill.pipeline.fetch import NotAnImage, fetched
 from pixmill.pipeline.metrics import STEP_SECONDS, UPLOAD_TO_RECORD
@@ -18,8 +18,8 @@ from pixmill.pipeline.needs import needs_caption
 from pixmill.results.config import Intake, Models
 from pixmill.results.records import CRASHED, Failure, ImageFacts, Record, Source, Stored, Superseded
 from pixmill.stages import Stage
-from pixmill.state.entries import Entry, Lane, Mode, Outcome, State, record_mark
-from pixmill.state.ledger import Verdict
+from pixmill.state.entries import Entry, Mode, Outcome, Priority, State, record_mark
+from pixmill.state.ledger import Completion
 from pixmill.storage import Missing, Refused, Unlisted, Version
 from pixmill_models.decoding import Picture, decode
 from pixmill_models.decoding.plain import PlainJpeg, plain_jpeg
@@ -36,13 +36,11 @@ FAILURE_WRITES = 5
 
 
 class Job:
-    def __init__(
-        self, mill: Mill, batch: str, entry: Entry, intake: Intake, models: Models
-    ) -> None:
+    def __init__(self, app: App, batch: str, entry: Entry, intake: Intake, models: Models) -> None:
         self.key = entry.key
         self.mode = entry.mode
         self.is_settled = False
-        self._mill = mill
+        self._app = app
         self._batch = batch
         self._entry = entry
         self._intake = intake
@@ -57,12 +55,12 @@ class Job:
 
     def begin(self) -> bool:
         """Count the try of an image that is under suspicion. Returns whether to work on it."""
-        settings, entry = self._mill.settings, self._entry
+        settings, entry = self._app.settings, self._entry
         if not self._intake.covers(self.key):
             self._settle(State.GONE, self._stage, Outcome.UNCHANGED)
             return False
-        if entry.lane is Lane.SUSPECT:
-            self._mill.ledger.attempt(self._batch, self.key)
+        if entry.priority is Priority.SUSPECT:
+            self._app.ledger.attempt(self._batch, self.key)
         if entry.tries < settings.attempts:
             return True
         failure = self._crash(f"crashed its process, or held it for over {settings.time_limit} s,")
@@ -70,8 +68,8 @@ class Job:
             self._log_failure(failure)
             self.stay_failed(failure, Outcome.FAILED)
             return False
-        self._stored = self._mill.records.read(self.key)
-        self._version = self._mill.images.version(self.key)
+        self._stored = self._app.records.read(self.key)
+        self._version = self._app.images.version(self.key)
         if self._version.etag != entry.etag:
             raise Superseded(f"{self.key} has bytes that have not been tried.")
         self._fail(failure)
@@ -80,11 +78,11 @@ class Job:
     def current_record(self) -> Record | None:
         """The image's record, if that describes the bytes which the bucket holds now."""
         with self._timing("check"):
-            self._stored = self._mill.records.read(self.key)
-            if self._stored.record or self.mode is Mode.LOOK:
-                self._version = self._mill.images.version(self.key)
+            self._stored = self._app.records.read(self.key)
+            if self._stored.record or self.mode is Mode.VERIFY:
+                self._version = self._app.images.version(self.key)
         seen = self._version
-        if self.mode is Mode.LOOK and seen and self._intake.wants(self.key, seen.modified):
+        if self.mode is Mode.VERIFY and seen and self._intake.wants(self.key, seen.modified):
             self.mode = Mode.WORK
         return self._matching_record()
 
@@ -99,7 +97,7 @@ class Job:
     def load_for_device(self, square: Square, *, adding: bool) -> PlainJpeg | Pixels:
         """As `load`, but a JPEG that the device can decode is left to it."""
         with self._fetched(adding) as data:
-            jpeg = plain_jpeg(data, max_pixels=self._mill.settings.max_pixels)
+            jpeg = plain_jpeg(data, max_pixels=self._app.settings.max_pixels)
             return jpeg or self._decode(data, [square])[square]
 
     def load_again(self, squares: Collection[Square]) -> dict[Square, Pixels]:
@@ -115,9 +113,9 @@ class Job:
         self.facts = {"image": image, "fingerprint": base64.b64encode(fingerprint).decode()}
 
     def write(self, **parts: Any) -> Record:
-        version = self._version = self._version or self._mill.images.version(self.key)
+        version = self._version = self._version or self._app.images.version(self.key)
         source = Source(
-            bucket=self._mill.images.name,
+            bucket=self._app.images.name,
             key=self.key,
             etag=version.etag,
             bytes=version.size,
@@ -125,7 +123,7 @@ class Job:
             modified=time.strftime("%Y-%m-%dT%H:%M:%SZ", time.gmtime(version.modified)),
         )
         with self._timing("write"):
-            self._stored = self._mill.records.write(
+            self._stored = self._app.records.write(
                 source, self._stage, parts, over=self._stored, still_ours=self._is_held
             )
         assert self._stored.record
@@ -141,7 +139,7 @@ class Job:
         return self._settle(State.DONE, self._stage, outcome)
 
     def wait_for(self, stage: Stage, outcome: Outcome = Outcome.UNCHANGED) -> None:
-        self._settle(State.CANCELLED if self.mode is Mode.LOOK else State.WAITING, stage, outcome)
+        self._settle(State.CANCELLED if self.mode is Mode.VERIFY else State.WAITING, stage, outcome)
 
     def stay_failed(self, failure: Failure, outcome: Outcome = Outcome.UNCHANGED) -> None:
         self._settle(State.FAILED, Stage(failure.stage), outcome, failure)
@@ -153,12 +151,12 @@ class Job:
         log.log(level, "%r of batch %s %s", *arguments, exc_info=traceback, extra=fields)
 
     def suspect(self) -> None:
-        self._mill.ledger.suspect(self._batch, self.key)
+        self._app.ledger.suspect(self._batch, self.key)
 
     def postpone(self) -> None:
         stalls = self._entry.stalls
         seconds = min(POSTPONE_SECONDS * 2.0 ** min(stalls, 10), LONGEST_POSTPONEMENT)
-        self._mill.ledger.postpone(self._batch, self.key, seconds, to_back=stalls > 0)
+        self._app.ledger.postpone(self._batch, self.key, seconds, to_back=stalls > 0)
 
     @contextmanager
     def settling_errors(self) -> Iterator[None]:
@@ -191,14 +189,14 @@ class Job:
     def _decode(self, data: bytes, squares: Collection[Square]) -> dict[Square, Pixels]:
         with self._timing("decode"):
             side = max(square.side for square in squares)
-            picture = decode(data, side=side, max_pixels=self._mill.settings.max_pixels)
+            picture = decode(data, side=side, max_pixels=self._app.settings.max_pixels)
             self.describe(picture, fingerprint(picture.pixels))
             return {square: square.fit(picture) for square in squares}
 
     @contextmanager
     def _fetched(self, adding: bool) -> Iterator[bytes]:
         self._is_adding = adding
-        with fetched(self._mill, self._stage, self.key, self._saw) as data:
+        with fetched(self._app, self._stage, self.key, self._saw) as data:
             self._sha256 = hashlib.sha256(data).hexdigest()
             yield data
 
@@ -216,14 +214,14 @@ class Job:
 
     def _drop_record(self, state: State, outcome: Outcome) -> None:
         if self._stored.etag and self._is_held():
-            self._mill.records.delete(self.key)
+            self._app.records.delete(self.key)
             self._stored = Stored()
         self._settle(state, self._stage, outcome)
 
     def _settle(
         self, state: State, stage: Stage, outcome: Outcome, failure: Failure | None = None
     ) -> None:
-        verdict = Verdict(
+        completion = Completion(
             state=state,
             stage=stage,
             outcome=outcome,
@@ -231,13 +229,13 @@ class Job:
             record=record_mark(self._stored.etag),
             failure=failure,
         )
-        age = self._mill.ledger.settle(self._batch, self.key, verdict)
+        age = self._app.ledger.complete(self._batch, self.key, completion)
         self.is_settled = True
         if age is None:
             # Too late: what we wrote or deleted may have crossed the next holder's work.
             if outcome is not Outcome.UNCHANGED:
-                self._mill.ledger.revisit([self.key], Mode.LOOK)
-        elif outcome is Outcome.DONE and self._entry.lane is Lane.LIVE:
+                self._app.ledger.revisit([self.key], Mode.VERIFY)
+        elif outcome is Outcome.DONE and self._entry.priority is Priority.LIVE:
             UPLOAD_TO_RECORD.labels(self._stage).observe(age)
 
     def _saw(self, version: Version) -> None:
@@ -251,14 +249,14 @@ class Job:
 
     def _is_last_try(self) -> bool:
         entry = self._entry
-        return entry.lane is Lane.SUSPECT and entry.tries + 1 == self._mill.settings.attempts
+        return entry.priority is Priority.SUSPECT and entry.tries + 1 == self._app.settings.attempts
 
     def _crash(self, how: str) -> Failure:
-        message = f"This image {how} when tried alone ({self._mill.settings.attempts} tries)."
+        message = f"This image {how} when tried alone ({self._app.settings.attempts} tries)."
         return Failure(stage=self._stage, code=CRASHED, message=message)
 
     def _is_held(self) -> bool:
-        return self._mill.ledger.holds(self._batch, self.key)
+        return self._app.ledger.holds(self._batch, self.key)
 
     def _timing(self, step: str) -> AbstractContextManager[object]:
         return STEP_SECONDS.labels(self._stage, step).time()

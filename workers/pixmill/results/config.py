@@ -56,7 +56,7 @@ class Models(Part):
     outgoing: Checkpoint | None = None
 
     @property
-    def plan(self) -> str:
+    def models_digest(self) -> str:
         """A digest of the choice. The ledger finds stale images by it."""
         # Without defaults, so that a field which a later release adds changes no digest.
         return hashlib.sha256(self.model_dump_json(exclude_defaults=True).encode()).hexdigest()[:8]

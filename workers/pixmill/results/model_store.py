@@ -19,7 +19,7 @@ PREFIX = "models/"
 CARD, WEIGHTS = "card.json", "weights.safetensors"
 
 
-class Shelf:
+class ModelStore:
     def __init__(self, results: Bucket) -> None:
         self._results = results
 

@@ -7,7 +7,7 @@ from collections.abc import Iterable
 import numpy as np
 
 
-class Seen:
+class HashedSet:
     """Names at 8 bytes each. Add them all, then ask."""
 
     def __init__(self) -> None:

@@ -37,7 +37,7 @@ def printable(text: str) -> str:
     return re.sub(r"[\x00-\x1f\x7f-\x9f\ud800-\udfff]", lambda found: ascii(found[0])[1:-1], text)
 
 
-def discreet(text: str) -> str:
+def redact(text: str) -> str:
     """With every password, key and token hidden."""
     passwords = re.findall(r"://[^:]*:(.+)@", os.environ.get("PIXMILL_REDIS_URL", ""))
     values = (os.environ.get(name, "") for name in SECRET_VARIABLES)
@@ -48,21 +48,21 @@ def discreet(text: str) -> str:
     return text
 
 
-class _Discreet(logging.Formatter):
+class _Redacting(logging.Formatter):
     def texts(self, record: logging.LogRecord) -> tuple[str, str]:
         """The message and the traceback, which may be empty."""
         traceback = self.formatException(record.exc_info) if record.exc_info else ""
-        return discreet(record.getMessage()), discreet(traceback)
+        return redact(record.getMessage()), redact(traceback)
 
 
-class TextLines(_Discreet):
+class TextLines(_Redacting):
     def format(self, record: logging.LogRecord) -> str:
         message, traceback = self.texts(record)
         lines = [f"{self.formatTime(record)} {record.levelname} {message}"]
         return "\n  ".join(map(printable, lines + traceback.splitlines()))
 
 
-class JsonLines(_Discreet):
+class JsonLines(_Redacting):
     def format(self, record: logging.LogRecord) -> str:
         message, traceback = self.texts(record)
         line = {

@@ -11,7 +11,7 @@ import pyarrow.compute as pc
 from numpy.typing import NDArray
 from pydantic import BaseModel
 
-from pixmill.app import Mill
+from pixmill.app import App
 from pixmill.index import reading
 from pixmill.index.filters import Filters
 from pixmill.index.rows import DECODED
@@ -40,9 +40,9 @@ class Group(BaseModel):
     images: list[Copy]
 
 
-def find_duplicates(mill: Mill, index: Index, filters: Filters) -> list[Group]:
+def find_duplicates(app: App, index: Index, filters: Filters) -> list[Group]:
     """Those that waste the most come first. This reads no image, and deletes nothing."""
-    with mill.backlog.reading(), reading.opened(mill, index) as table:
+    with app.index_queue.reading(), reading.opened(app, index) as table:
         if table is None:
             return []
         query = table.search().where(filters.sql(DECODED)).select([*FACTS, "sketch"])
@@ -67,10 +67,10 @@ def find_duplicates(mill: Mill, index: Index, filters: Filters) -> list[Group]:
 class KeptDuplicates:
     """The last answer. It serves for ten times as long as it took, or until the index changes."""
 
-    def __init__(self, mill: Mill, index: Index) -> None:
-        self._mill = mill
+    def __init__(self, app: App, index: Index) -> None:
+        self._app = app
         self._index = index
-        self._turn = threading.Lock()
+        self._lock = threading.Lock()
         self._groups: list[Group] = []
         self._filters: Filters | None = None
         self._version: object = None
@@ -78,21 +78,21 @@ class KeptDuplicates:
 
     def groups(self, filters: Filters) -> tuple[list[Group], bool]:
         """With whether they are stale."""
-        with self._turn:
+        with self._lock:
             started, table = time.monotonic(), self._index.open()
             version = None if table is None else (table.name, table.version)
             if filters != self._filters or (
                 version != self._version and started > self._good_until
             ):
-                self._groups = find_duplicates(self._mill, self._index, filters)
+                self._groups = find_duplicates(self._app, self._index, filters)
                 self._filters, self._version = filters, version
                 self._good_until = started + 10 * (time.monotonic() - started)
             return self._groups, version != self._version
 
 
-def count_unprinted(mill: Mill, index: Index, filters: Filters) -> int:
+def count_unprinted(app: App, index: Index, filters: Filters) -> int:
     """Images whose records have no fingerprint."""
-    with reading.opened(mill, index) as table:
+    with reading.opened(app, index) as table:
         return 0 if table is None else int(table.count_rows(filters.sql(DECODED, "sketch IS NULL")))
 
 

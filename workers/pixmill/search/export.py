@@ -11,7 +11,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
-from pixmill.app import Mill
+from pixmill.app import App
 from pixmill.index import reading
 from pixmill.index.filters import Filters
 from pixmill.index.rows import vector_column
@@ -41,7 +41,7 @@ FORMULA = re.compile(
 
 
 def export(
-    mill: Mill,
+    app: App,
     file: IO[bytes],
     format: str,
     filters: Filters,
@@ -50,7 +50,7 @@ def export(
     progress: Callable[[int], None],
 ) -> int:
     """Returns how many images were written, failed ones included."""
-    models = _vector_models(mill.stored_config().models) if vectors else {}
+    models = _vector_models(app.stored_config().models) if vectors else {}
     schema = SCHEMA
     for name in models:
         schema = schema.append(pa.field(name, NUMBERS)).append(pa.field(f"{name}_model", "string"))
@@ -58,8 +58,8 @@ def export(
 
     def tables() -> Iterator[pa.Table]:
         nonlocal done
-        with mill.backlog.reading() as go_on:
-            for batch in _batches(mill, filters, models.values()):
+        with app.index_queue.reading() as go_on:
+            for batch in _batches(app, filters, models.values()):
                 yield _table(batch, models)
                 progress(done := done + len(batch))
                 go_on()
@@ -74,8 +74,8 @@ def _vector_models(models: Models) -> dict[str, str]:
     return {"vector": models.searched.name} | ({"embedder_vector": choice.model} if choice else {})
 
 
-def _batches(mill: Mill, filters: Filters, models: Iterable[str]) -> Iterator[pa.RecordBatch]:
-    with reading.opened(mill, Index(mill)) as table:
+def _batches(app: App, filters: Filters, models: Iterable[str]) -> Iterator[pa.RecordBatch]:
+    with reading.opened(app, Index(app)) as table:
         if table is not None:
             columns = [name for name in map(vector_column, models) if name in table.schema.names]
             yield from reading.batches(table, "record", *columns, where=filters.sql())

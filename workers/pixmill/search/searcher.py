@@ -6,7 +6,7 @@ from functools import lru_cache
 from pathlib import Path
 from typing import Any, TypeVar
 
-from pixmill.app import Mill
+from pixmill.app import App
 from pixmill.errors import BadRequest, PixmillError
 from pixmill.index import reading
 from pixmill.index.filters import Filters, quoted
@@ -23,7 +23,7 @@ from pixmill_models.decoding import decode
 from pixmill_models.formats import BadImage
 from pixmill_models.pixels import Vectors, unit
 from pixmill_models.runtime.names import Role
-from pixmill_models.text.queries import LIKENESS, NO_BAR, Bar, TextQueries
+from pixmill_models.text.queries import LIKENESS, NO_THRESHOLDS, MatchThresholds, TextQueries
 
 Answer = TypeVar("Answer")
 
@@ -42,16 +42,16 @@ def text_queries(backbone: Checkpoint) -> TextQueries:
 class Finder:
     """With `weak`, a search also gives the images that are too far off to count as matches."""
 
-    def __init__(self, mill: Mill) -> None:
-        self._mill = mill
-        self.index = Index(mill)
+    def __init__(self, app: App) -> None:
+        self._app = app
+        self.index = Index(app)
         self._scanning = threading.Lock()
         self._answers: dict[object, tuple[object, Any]] = {}
         # The plan under which every image has been seen to have the chosen embedder's vector.
-        self._embedder_plan: str | None = None
+        self._embedder_digest: str | None = None
 
     def browse(self, filters: Filters, paging: Paging) -> Page:
-        with reading.opened(self._mill, self.index) as table:
+        with reading.opened(self._app, self.index) as table:
             if table is None:
                 return Page(total=0)
             ids = self._kept(reading.newest_first, table, filters)
@@ -60,7 +60,7 @@ class Finder:
         return Page(hits=[Hit.of(record) for record in records], more=more, total=len(ids))
 
     def tags(self, filters: Filters) -> list[tuple[str, int]]:
-        with reading.opened(self._mill, self.index) as table:
+        with reading.opened(self._app, self.index) as table:
             return [] if table is None else self._kept(reading.tag_counts, table, filters)
 
     def by_text(self, text: str, filters: Filters, paging: Paging, *, weak: bool = False) -> Page:
@@ -69,39 +69,41 @@ class Finder:
         backbone = self.config().models.searched
         queries = text_queries(backbone)
         vector = queries.vector(as_key(text))
-        return self.by_vector(backbone.name, vector, queries.bar, filters.sql(), paging, weak=weak)
+        return self.by_vector(
+            backbone.name, vector, queries.thresholds, filters.sql(), paging, weak=weak
+        )
 
     def by_key(self, key: str, filters: Filters, paging: Paging, *, weak: bool = False) -> Page:
         """The image itself is left out."""
-        record, config = self._mill.records.existing(key), self.config()
+        record, config = self._app.records.existing(key), self.config()
         for model in self._like_models(config):
             if embedding := record.embedding_by(model):
                 vector, where = (
                     decode_vector(embedding.vector),
                     filters.sql(f"key != {quoted(key)}"),
                 )
-                bar = _likeness(model, config.models)
-                return self.by_vector(model, vector, bar, where, paging, weak=weak)
+                thresholds = _likeness(model, config.models)
+                return self.by_vector(model, vector, thresholds, where, paging, weak=weak)
         why = f"it failed as {record.error.code}" if record.error else "it is waiting for a worker"
         raise BadRequest(f"'{key}' has no vector to search by: {why}.")
 
     def by_file(self, path: Path, filters: Filters, paging: Paging, *, weak: bool = False) -> Page:
         config = self.config()
         model = self._like_models(config)[0]
-        if path.stat().st_size > self._mill.settings.max_bytes:
+        if path.stat().st_size > self._app.settings.max_bytes:
             raise BadRequest(f"'{path}' is larger than PIXMILL_MAX_BYTES.")
         try:
             vector = self._embed(path.read_bytes(), model, config.models)
         except BadImage as error:
             raise PixmillError(f"Cannot read '{path}': {error}") from error
-        bar = _likeness(model, config.models)
-        return self.by_vector(model, vector, bar, filters.sql(), paging, weak=weak)
+        thresholds = _likeness(model, config.models)
+        return self.by_vector(model, vector, thresholds, filters.sql(), paging, weak=weak)
 
     def by_vector(
         self,
         model: str,
         vector: Vectors,
-        bar: Bar,
+        thresholds: MatchThresholds,
         where: str | None,
         paging: Paging,
         *,
@@ -110,7 +112,7 @@ class Finder:
         limit, offset = paging.limit, paging.offset
         if offset + limit > DEEPEST_RANK:
             raise BadRequest(f"A search goes down to rank {DEEPEST_RANK:,}. Narrow it, or export.")
-        with reading.opened(self._mill, self.index) as table:
+        with reading.opened(self._app, self.index) as table:
             if table is None:
                 return Page(model=model)
             # One more than the page, to tell whether another follows.
@@ -118,9 +120,9 @@ class Finder:
                 table, model, vector, where=where, limit=limit + 1, offset=offset
             )
             best = reading.nearest(table, model, vector, where=where, limit=1) if offset else found
-        is_matched = bool(best) and best[0][0] >= bar.best
+        is_matched = bool(best) and best[0][0] >= thresholds.best
         hits = [
-            Hit.of(record, score=score, weak=not is_matched or score < bar.least)
+            Hit.of(record, score=score, weak=not is_matched or score < thresholds.least)
             for score, record in found
         ]
         shown = [hit for hit in hits if weak or not hit.weak]
@@ -130,8 +132,8 @@ class Finder:
         return Page(hits=page, more=more, has_weak=len(shown) < len(hits), model=model)
 
     def config(self) -> Config:
-        mill = self._mill
-        return mill.ledger.config() or mill.stored_config()
+        app = self._app
+        return app.ledger.config() or app.stored_config()
 
     def _kept(
         self, ask: Callable[[Table, Filters], Answer], table: Table, filters: Filters
@@ -149,24 +151,27 @@ class Finder:
         models = config.models
         backbones = [models.searched.name, models.backbone.name]
         if choice := models.chosen.get(Role.EMBEDDER):
-            with reading.opened(self._mill, self.index) as table:
+            with reading.opened(self._app, self.index) as table:
                 if table is not None and self._has_all(table, config, choice.model):
                     return [choice.model, *backbones]
         return backbones
 
     def _has_all(self, table: Table, config: Config, model: str) -> bool:
-        plan, backbone = f"{config.revision}:{config.models.plan}", config.models.searched.name
-        if self._embedder_plan != plan and is_complete(
-            self._mill, table, config, model=model, replacing=backbone
+        models_digest, backbone = (
+            f"{config.revision}:{config.models.models_digest}",
+            config.models.searched.name,
+        )
+        if self._embedder_digest != models_digest and is_complete(
+            self._app, table, config, model=model, replacing=backbone
         ):
-            self._embedder_plan = plan
-        return self._embedder_plan == plan
+            self._embedder_digest = models_digest
+        return self._embedder_digest == models_digest
 
     def _embed(self, data: bytes, model: str, models: Models) -> Vectors:
-        settings, choice = self._mill.settings, models.chosen.get(Role.EMBEDDER)
+        settings, choice = self._app.settings, models.chosen.get(Role.EMBEDDER)
         is_chosen = choice and choice.model == model
         if choice and is_chosen:
-            embedder = load_choice(self._mill.shelf, choice, "cpu")
+            embedder = load_choice(self._app.model_store, choice, "cpu")
         else:
             checkpoint = models.backbone if model == models.backbone.name else models.searched
             embedder = load_backbone(checkpoint, device="cpu", precision=settings.precision)
@@ -178,5 +183,5 @@ class Finder:
         return vector
 
 
-def _likeness(model: str, models: Models) -> Bar:
-    return LIKENESS if model in (models.backbone.name, models.searched.name) else NO_BAR
+def _likeness(model: str, models: Models) -> MatchThresholds:
+    return LIKENESS if model in (models.backbone.name, models.searched.name) else NO_THRESHOLDS

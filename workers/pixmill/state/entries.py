@@ -22,7 +22,7 @@ class State(StrEnum):
     GONE = "gone"
 
 
-class Lane(StrEnum):
+class Priority(StrEnum):
     """In the order of service."""
 
     # Was in a batch whose worker died, so it is tried alone.
@@ -35,7 +35,7 @@ class Mode(StrEnum):
     # Do what the record lacks.
     WORK = "work"
     # Compare the record with the image. Run no model, unless the image is new or was scanned.
-    LOOK = "look"
+    VERIFY = "look"
     # Like WORK, and try again what failed.
     RETRY = "retry"
     REDO = "redo"
@@ -69,14 +69,14 @@ class Entry:
     key: str
     state: State
     stage: Stage
-    lane: Lane
+    priority: Priority
     mode: Mode
     # How often it was tried alone and its process did not live to tell.
     tries: int
     # How often in a row storage has failed for it.
     stalls: int
     # The digest of the models that it was worked on under.
-    plan: str
+    models_digest: str
     # When it arrived or, once it is no longer pending, when it ended. Redis's clock, in seconds.
     time: float
     # The mark of its record as the last worker left it, or UNKNOWN.
@@ -86,16 +86,18 @@ class Entry:
 
     @classmethod
     def parse(cls, key: str, text: str) -> "Entry":
-        state, stage, lane, mode, tries, stalls, _, plan, time, record, etag = text.split(" ", 10)
+        state, stage, priority, mode, tries, stalls, _, models_digest, time, record, etag = (
+            text.split(" ", 10)
+        )
         return cls(
             key=key,
             state=State(state),
             stage=Stage(stage),
-            lane=Lane(lane),
+            priority=Priority(priority),
             mode=Mode(mode),
             tries=int(tries),
             stalls=int(stalls),
-            plan=plan,
+            models_digest=models_digest,
             time=float(time) / 1000,
             record=record,
             etag=etag,
@@ -107,7 +109,7 @@ class Entry:
 
 
 @dataclass(frozen=True, kw_only=True)
-class Sighting:
+class ObjectChange:
     """News of an image, from an event or a listing."""
 
     key: str

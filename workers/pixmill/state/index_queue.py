@@ -22,7 +22,7 @@ from typing import Any
 
 from redis import Redis
 
-from pixmill.state.lock import Turn
+from pixmill.state.lock import RedisLock
 
 SCRIPT = Path(__file__).with_name("index_queue.lua").read_text()
 # A reader that makes no progress for this long no longer keeps old versions from being pruned.
@@ -30,21 +30,21 @@ READER_SECONDS = 3600
 ERROR_SECONDS = 30
 
 
-class Backlog:
+class IndexQueue:
     def __init__(self, redis: Redis, namespace: str, *, lease: float) -> None:
         self._redis: Any = redis
         self._script = redis.register_script(SCRIPT)
-        self._lanes = [f"{namespace}unindexed:{lane}" for lane in ("live", "backfill")]
+        self._priorities = [f"{namespace}unindexed:{priority}" for priority in ("live", "backfill")]
         self._state = f"{namespace}index"
-        self.writing = Turn(redis, f"{self._state}:writing", seconds=lease)
-        self.upkeep = Turn(redis, f"{self._state}:upkeep", seconds=lease)
+        self.writing = RedisLock(redis, f"{self._state}:writing", seconds=lease)
+        self.maintenance = RedisLock(redis, f"{self._state}:upkeep", seconds=lease)
 
     def now_ms(self) -> int:
         seconds, microseconds = self._redis.time()
         return int(seconds * 1000 + microseconds // 1000)
 
     def _call(self, operation: str, token: str, *arguments: str | int) -> Any:
-        keys = [*self._lanes, f"{self._state}:taken", self._state]
+        keys = [*self._priorities, f"{self._state}:taken", self._state]
         return self._script(keys=keys, args=[operation, token, *arguments])
 
     def add(self, keys: Sequence[str]) -> None:
@@ -59,18 +59,20 @@ class Backlog:
         self._redis.delete(f"{self._state}:error")
 
     def has_any(self, keys: Sequence[str]) -> bool:
-        return bool(keys) and any(any(self._redis.zmscore(lane, keys)) for lane in self._lanes)
+        return bool(keys) and any(
+            any(self._redis.zmscore(priority, keys)) for priority in self._priorities
+        )
 
     def size(self) -> tuple[int, float]:
         """How many keys wait, and the seconds that the oldest has."""
-        counts, ages = zip(*self.lanes(), strict=True)
+        counts, ages = zip(*self.priorities(), strict=True)
         return sum(counts), max(ages)
 
-    def lanes(self) -> list[tuple[int, float]]:
+    def priorities(self) -> list[tuple[int, float]]:
         """The same for new uploads, and for the rest."""
         pipeline = self._redis.pipeline(transaction=False).time()
-        for lane in self._lanes:
-            pipeline.zcard(lane).zrange(lane, 0, 0, withscores=True)
+        for priority in self._priorities:
+            pipeline.zcard(priority).zrange(priority, 0, 0, withscores=True)
         (seconds, microseconds), *replies = pipeline.execute()
         now = seconds + microseconds / 1e6
         return [
@@ -82,7 +84,7 @@ class Backlog:
         """Whether the index has every change to the records up to `moment`."""
         compared = self.compared()
         return compared is not None and not any(
-            self._redis.zcount(lane, 0, max(moment, compared)) for lane in self._lanes
+            self._redis.zcount(priority, 0, max(moment, compared)) for priority in self._priorities
         )
 
     def updates(self) -> int:
@@ -101,14 +103,14 @@ class Backlog:
         yield
         self._call("compared", epoch or "")
 
-    def doubt(self) -> None:
+    def mark_unverified(self) -> None:
         self._redis.hdel(self._state, "compared", "epoch")
 
-    def is_untidy(self) -> bool:
+    def needs_purge(self) -> bool:
         return bool(self._redis.hget(self._state, "untidy") == "1")
 
-    def set_untidy(self, is_untidy: bool) -> None:
-        self._redis.hset(self._state, "untidy", int(is_untidy))
+    def set_needs_purge(self, needs_purge: bool) -> None:
+        self._redis.hset(self._state, "untidy", int(needs_purge))
 
     def error(self) -> str | None:
         error: str | None = self._redis.get(f"{self._state}:error")

@@ -13,7 +13,7 @@ from redis import Redis
 from pixmill.results.config import Config
 from pixmill.results.records import Failure
 from pixmill.stages import Stage
-from pixmill.state.entries import UNKNOWN, Entry, Lane, Mode, Outcome, Sighting, State
+from pixmill.state.entries import UNKNOWN, Entry, Mode, ObjectChange, Outcome, Priority, State
 
 SCRIPT = "".join(Path(__file__).with_name(n).read_text() for n in ("ledger.lua", "operations.lua"))
 PAGE = 1000
@@ -24,7 +24,7 @@ class OutdatedConfig(Exception):
 
 
 @dataclass(frozen=True, kw_only=True)
-class Verdict:
+class Completion:
     """Where an image goes when a stage is through with it."""
 
     state: State
@@ -48,15 +48,20 @@ class Ledger:
     # Taking images in
 
     def admit(
-        self, sightings: Sequence[Sighting], config: Config, lane: Lane, *, known_only: bool = False
+        self,
+        changes: Sequence[ObjectChange],
+        config: Config,
+        priority: Priority,
+        *,
+        known_only: bool = False,
     ) -> tuple[int, int]:
         """Returns how many now need work, and how many new ones `known_only` left out."""
         triples = (
             value
-            for one in sightings
+            for one in changes
             for value in (one.key, one.etag or UNKNOWN, _ms(one.time) if one.time else "")
         )
-        counts = self._call("admit", config.intake.since, lane, int(known_only), *triples)
+        counts = self._call("admit", config.intake.since, priority, int(known_only), *triples)
         if counts is None:
             raise OutdatedConfig
         return counts[0], counts[1]
@@ -96,9 +101,16 @@ class Ledger:
     # Holding a batch
 
     def claim(
-        self, batch: str, stage: Stage, *, plan: str, most: int, slots: int, lease: float
+        self,
+        batch: str,
+        stage: Stage,
+        *,
+        models_digest: str,
+        most: int,
+        processes: int,
+        lease: float,
     ) -> list[Entry]:
-        flat = self._call("claim", batch, stage, plan, most, slots, _ms(lease))
+        flat = self._call("claim", batch, stage, models_digest, most, processes, _ms(lease))
         return [Entry.parse(key, text) for key, text in zip(flat[::2], flat[1::2], strict=True)]
 
     def renew(self, batch: str, lease: float) -> bool:
@@ -110,12 +122,12 @@ class Ledger:
     def attempt(self, batch: str, key: str) -> None:
         self._call("attempt", batch, key)
 
-    def settle(self, batch: str, key: str, verdict: Verdict) -> float | None:
+    def complete(self, batch: str, key: str, completion: Completion) -> float | None:
         """Returns the seconds since the image arrived, or None if the batch no longer held it."""
-        failed = verdict.failure
+        failed = completion.failure
         failure = (failed.model_dump_json(), failed.code) if failed else ("", "")
-        where = (verdict.state, verdict.stage, verdict.outcome)
-        age = self._call("settle", batch, key, *where, verdict.etag, verdict.record, *failure)
+        where = (completion.state, completion.stage, completion.outcome)
+        age = self._call("settle", batch, key, *where, completion.etag, completion.record, *failure)
         return None if age is None else float(age) / 1000
 
     def postpone(self, batch: str, key: str, seconds: float, *, to_back: bool = False) -> None:
@@ -136,20 +148,26 @@ class Ledger:
     # The copy of the config, and listings
 
     def mirror(self, config: Config) -> None:
-        intake, plan = config.intake, config.models.plan
-        scope = plan + intake.model_dump_json(exclude={"paused", "rate"})
-        brakes = (int(intake.paused), intake.rate or "")
+        intake, models_digest = config.intake, config.models.models_digest
+        scope = models_digest + intake.model_dump_json(exclude={"paused", "rate"})
+        limits = (int(intake.paused), intake.rate or "")
         self._call(
-            "mirror", config.revision, config.model_dump_json(), plan, intake.since, *brakes, scope
+            "mirror",
+            config.revision,
+            config.model_dump_json(),
+            models_digest,
+            intake.since,
+            *limits,
+            scope,
         )
 
     def config(self) -> Config | None:
         text = self._redis.hget(f"{self.namespace}control", "config")
         return _parsed_config(text) if text else None
 
-    def plan(self) -> str | None:
-        plan: str | None = self._redis.hget(f"{self.namespace}control", "plan")
-        return plan
+    def models_digest(self) -> str | None:
+        models_digest: str | None = self._redis.hget(f"{self.namespace}control", "plan")
+        return models_digest
 
     def call_for_listing(self) -> None:
         self._call("call_for_listing")

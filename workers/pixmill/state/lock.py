@@ -8,7 +8,7 @@ from redis import Redis, RedisError
 from redis.exceptions import LockError
 
 
-class Turn:
+class RedisLock:
     """A lock in Redis. It is renewed while it is held, and lapses when its holder dies."""
 
     def __init__(self, redis: Redis, key: str, *, seconds: float) -> None:

@@ -12,10 +12,10 @@ REPORT_SECONDS = 1.0
 # A process that is silent for this long is taken for dead.
 SILENCE_SECONDS = 8.0
 # The plan of a process that runs no model.
-ANY_PLAN = "any"
+ANY_MODELS = "any"
 
 
-class Slot(BaseModel):
+class ProcessInfo(BaseModel):
     """One process of a worker, which takes one batch of one queue at a time."""
 
     model_config = ConfigDict(frozen=True)
@@ -29,7 +29,7 @@ class Slot(BaseModel):
     # Whether it leaves the cores to the analyze processes beside it while they have work.
     yields: bool = False
     # The digest of the models that it has loaded; None while it loads.
-    plan: str | None = None
+    models_digest: str | None = None
     # Why it cannot load them.
     error: str | None = None
     # Measured over its recent batches.
@@ -42,25 +42,25 @@ class Slot(BaseModel):
         return f"{self.worker}:{self.pid}"
 
 
-class Roster:
+class WorkerRegistry:
     def __init__(self, redis: Redis, namespace: str) -> None:
         self._redis: Any = redis
         self._key = f"{namespace}slots"
         self._troubles = f"{namespace}troubles"
 
-    def report(self, slot: Slot) -> None:
-        seen = slot.model_copy(update={"seen": self._redis.time()[0]})
-        self._redis.hset(self._key, slot.name, seen.model_dump_json())
+    def report(self, process: ProcessInfo) -> None:
+        seen = process.model_copy(update={"seen": self._redis.time()[0]})
+        self._redis.hset(self._key, process.name, seen.model_dump_json())
 
-    def alive(self) -> list[Slot]:
+    def alive(self) -> list[ProcessInfo]:
         (now, _), texts = self._redis.pipeline().time().hvals(self._key).execute()
-        slots = [Slot.model_validate_json(text) for text in texts]
-        self.forget([slot for slot in slots if now - slot.seen > SILENCE_SECONDS])
-        return [slot for slot in slots if now - slot.seen <= SILENCE_SECONDS]
+        processes = [ProcessInfo.model_validate_json(text) for text in texts]
+        self.forget([process for process in processes if now - process.seen > SILENCE_SECONDS])
+        return [process for process in processes if now - process.seen <= SILENCE_SECONDS]
 
-    def forget(self, slots: list[Slot]) -> None:
-        if slots:
-            self._redis.hdel(self._key, *(slot.name for slot in slots))
+    def forget(self, processes: list[ProcessInfo]) -> None:
+        if processes:
+            self._redis.hdel(self._key, *(process.name for process in processes))
 
     def report_troubles(self, troubles: Iterable[str]) -> None:
         """What a dispatcher's or a worker's own health check finds, for `doctor` to tell."""
@@ -72,7 +72,13 @@ class Roster:
         return list(self._redis.zrange(self._troubles, 0, -1))
 
 
-def ready(slots: list[Slot], queue: Stage | Queue, plan: str | None = None) -> list[Slot]:
+def ready(
+    processes: list[ProcessInfo], queue: Stage | Queue, models_digest: str | None = None
+) -> list[ProcessInfo]:
     """Those that can take a batch of `queue` under the models in use."""
-    plans = (plan or ANY_PLAN, ANY_PLAN)
-    return [slot for slot in slots if slot.stage == Queue(queue) and slot.plan in plans]
+    plans = (models_digest or ANY_MODELS, ANY_MODELS)
+    return [
+        process
+        for process in processes
+        if process.stage == Queue(queue) and process.models_digest in plans
+    ]

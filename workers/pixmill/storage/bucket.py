@@ -13,7 +13,7 @@ from botocore.exceptions import NoCredentialsError
 from pixmill.errors import Unavailable
 from pixmill.storage.errors import Conflict, Missing, Refused, Unlisted, translating
 from pixmill.storage.objects import Access, Body, EventRule, Version
-from pixmill.storage.obstore_client import Express
+from pixmill.storage.obstore_client import ObstoreClient
 
 if TYPE_CHECKING:
     from botocore.session import Session
@@ -30,7 +30,7 @@ class Bucket:
     def __init__(self, session: "Session", client: "S3Client", name: str) -> None:
         self._session = session
         self._s3 = client
-        self._express = Express(name, self.access)
+        self._obstore = ObstoreClient(name, self.access)
         self.name = name
 
     def access(self) -> Access:
@@ -91,7 +91,7 @@ class Bucket:
 
         If `is_hasty`, a missing bucket may pass for a missing object. That saves two requests.
         """
-        if version := self._express.version(key, is_hasty=is_hasty):
+        if version := self._obstore.version(key, is_hasty=is_hasty):
             return version
         try:
             with self._translating(key):
@@ -120,7 +120,7 @@ class Bucket:
     @contextmanager
     def open(self, key: str, *, first: int | None = None) -> Iterator[tuple[Version, Body]]:
         """The object's bytes, or only the `first` so many of one that is not empty."""
-        if not first and (whole := self._express.read(key)):
+        if not first and (whole := self._obstore.read(key)):
             yield whole[0], io.BytesIO(whole[1])
             return
         span: dict[str, Any] = {"Range": f"bytes=0-{first - 1}"} if first else {}
@@ -146,7 +146,7 @@ class Bucket:
     ) -> str:
         """Write only if the object's ETag is `replacing`, or if that is None and there is none."""
         if isinstance(body, bytes) and not sha256:
-            etag = self._express.write(key, body, replacing=replacing, content_type=content_type)
+            etag = self._obstore.write(key, body, replacing=replacing, content_type=content_type)
             if etag:
                 return etag
         options: dict[str, Any] = (

@@ -30,7 +30,7 @@ SECONDS = 10
 REST_SECONDS, FAILURES_BEFORE_REST = 10, 3
 
 
-class Express:
+class ObstoreClient:
     def __init__(self, bucket: str, access: Callable[[], Access]) -> None:
         self._bucket = bucket
         self._access = access

@@ -6,10 +6,10 @@ from typing import Any
 
 import numpy as np
 
-from pixmill.app import Mill
+from pixmill.app import App
 from pixmill.errors import PixmillError
 from pixmill.results.config import Choice, Config, Models
-from pixmill.results.model_store import Shelf
+from pixmill.results.model_store import ModelStore
 from pixmill.results.parts import BY_ROLE
 from pixmill_models.methods import method_named
 from pixmill_models.networks.siglip import vector_width
@@ -34,13 +34,13 @@ class Listed:
     card: Card | None = None
 
 
-def list_models(mill: Mill, *, remark: Callable[[str], None]) -> Iterator[Listed]:
-    chosen = mill.stored_config().models.chosen
+def list_models(app: App, *, remark: Callable[[str], None]) -> Iterator[Listed]:
+    chosen = app.stored_config().models.chosen
     for role in Role:
         yield Listed(name=f"default-{role}", role=role, method="default", in_use=role not in chosen)
-    for name in mill.shelf.names():
+    for name in app.model_store.names():
         try:
-            card = mill.shelf.card(name)
+            card = app.model_store.card(name)
         except ModelError as error:
             remark(str(error))
             continue
@@ -58,7 +58,7 @@ def list_models(mill: Mill, *, remark: Callable[[str], None]) -> Iterator[Listed
         yield Listed(name=name, role=role, method="package", in_use=in_use)
 
 
-def require_free_name(shelf: Shelf, name: str, *, overwrite: bool) -> None:
+def require_free_name(model_store: ModelStore, name: str, *, overwrite: bool) -> None:
     if not NAME.fullmatch(name):
         raise PixmillError(
             f"'{name}' cannot be a model's name. Use up to 64 of A-Z, a-z, 0-9, '.', '_' and '-', "
@@ -66,7 +66,7 @@ def require_free_name(shelf: Shelf, name: str, *, overwrite: bool) -> None:
         )
     if name.lower() in DEFAULTS or name in plugins():
         raise PixmillError(f"'{name}' names a default model or a package's. Choose another.")
-    if not overwrite and shelf.card(name):
+    if not overwrite and model_store.card(name):
         raise PixmillError(f"There is a model '{name}'. Choose another --name, or add --overwrite.")
 
 
@@ -74,9 +74,9 @@ def choice_of(card: Card) -> Choice:
     return Choice(name=card.name, model=card.model, revision=card.revision, backbone=card.backbone)
 
 
-def find_choice(shelf: Shelf | None, name: str, models: Models) -> tuple[Role, Choice]:
+def find_choice(model_store: ModelStore | None, name: str, models: Models) -> tuple[Role, Choice]:
     """A trained model or a package's, as it is today."""
-    if shelf and (card := shelf.card(name)):
+    if model_store and (card := model_store.card(name)):
         if card.name != name.partition("@")[0]:
             raise PixmillError(f"The card stored as '{name}' is that of '{card.name}'.")
         return card.role, choice_of(card)
@@ -87,22 +87,22 @@ def find_choice(shelf: Shelf | None, name: str, models: Models) -> tuple[Role, C
     return plugins()[name][0], Choice(name=name, model=model.name, backbone=backbone)
 
 
-def use(mill: Mill, name: str, *, captions: bool | None) -> tuple[Models, Models]:
+def use(app: App, name: str, *, captions: bool | None) -> tuple[Models, Models]:
     """Switch the fleet. Returns its models before and after."""
-    before = mill.stored_config().models
+    before = app.stored_config().models
     choices: dict[Role, Choice | None] = dict.fromkeys(DEFAULTS.get(name.lower(), []))
     if not choices:
-        role, choice = find_choice(mill.shelf, name, before)
+        role, choice = find_choice(app.model_store, name, before)
         choices = {role: choice}
         before.choosing(choices)
-        _try_out(load_choice(mill.shelf, choice, "cpu"), role, before)
+        _try_out(load_choice(app.model_store, choice, "cpu"), role, before)
     switched = {} if captions is None else {"captions": captions}
 
     def edit(config: Config) -> Config:
         models = config.models.choosing(choices).model_copy(update=switched)
         return config.model_copy(update={"models": models})
 
-    return before, mill.configure(edit).models
+    return before, app.configure(edit).models
 
 
 def blank_input(model: Model, models: Models) -> Input:
@@ -118,9 +118,9 @@ def _try_out(model: Any, role: Role, models: Models) -> None:
         raise ModelError(f"{model.name} fails on a blank input: {error!r}") from error
 
 
-def load_choice(shelf: Shelf | None, choice: Choice, device: Device) -> Any:
-    if shelf and choice.revision:
-        trained = shelf.load(choice.name, choice.revision)
+def load_choice(model_store: ModelStore | None, choice: Choice, device: Device) -> Any:
+    if model_store and choice.revision:
+        trained = model_store.load(choice.name, choice.revision)
         return method_named(trained.card.method).load(trained, device)
     model = load_plugin(choice.name, device)
     if model.name != choice.model:
@@ -131,9 +131,9 @@ def load_choice(shelf: Shelf | None, choice: Choice, device: Device) -> Any:
     return model
 
 
-def load_tagger(shelf: Shelf, models: Models, device: Device) -> Tagger:
+def load_tagger(model_store: ModelStore, models: Models, device: Device) -> Tagger:
     if choice := models.chosen.get(Role.TAGGER):
-        tagger: Tagger = load_choice(shelf, choice, device)
+        tagger: Tagger = load_choice(model_store, choice, device)
         return tagger
     return WordTagger(
         models.words, backbone=models.backbone, prompt=models.word_prompt, device=device

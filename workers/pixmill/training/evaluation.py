@@ -8,10 +8,10 @@ from typing import Any
 
 import numpy as np
 
-from pixmill.app import Mill
+from pixmill.app import App
 from pixmill.errors import PixmillError
 from pixmill.results.config import Choice, Models
-from pixmill.results.model_store import Shelf
+from pixmill.results.model_store import ModelStore
 from pixmill.training.catalog import DEFAULTS, find_choice, load_choice
 from pixmill.training.examples import find_examples
 from pixmill_models.captioner import load_captioner
@@ -30,10 +30,10 @@ from pixmill_models.training.trainer import TRAINED_ON, short_digests
 
 
 @dataclass(frozen=True, kw_only=True)
-class Examiner:
+class Evaluator:
     """Scores one model: `choice`, or the default for its role."""
 
-    shelf: Shelf | None
+    model_store: ModelStore | None
     models: Models
     role: Role
     choice: Choice | None
@@ -67,7 +67,7 @@ class Examiner:
     def _load(self, labels: Sequence[str] = ()) -> Any:
         models, device = self.models, self.context.device
         if self.choice:
-            return load_choice(self.shelf, self.choice, device)
+            return load_choice(self.model_store, self.choice, device)
         if self.role is Role.CAPTIONER:
             return load_captioner(
                 models.captioner,
@@ -103,9 +103,9 @@ class Examiner:
         return [replace(one, input=unit(embedder.embed([one.input]))[0]) for one in prepared]
 
     def _remark_on_training(self, images: Sequence[Labelled], findings: Findings) -> None:
-        if not (self.shelf and self.choice and self.choice.revision):
+        if not (self.model_store and self.choice and self.choice.revision):
             return
-        trained = self.shelf.load(self.choice.name, self.choice.revision)
+        trained = self.model_store.load(self.choice.name, self.choice.revision)
         if seen := np.isin(short_digests(findings.digests), trained.weights()[TRAINED_ON]).sum():
             self.context.remark(
                 f"{seen:,} of these {len(findings.digests):,} images were in the model's training "
@@ -117,7 +117,7 @@ class Examiner:
 
 
 def evaluate(
-    mill: Mill | None,
+    app: App | None,
     models: Models,
     role: Role,
     name: str,
@@ -128,23 +128,25 @@ def evaluate(
     context: Context,
 ) -> tuple[str, Findings]:
     """Score the model `name`, on the same `sample` each time. Returns its full name too."""
-    shelf = mill.shelf if mill else None
-    choice = _choice(shelf, models, role, name)
+    model_store = app.model_store if app else None
+    choice = _choice(model_store, models, role, name)
     labels = sorted({label for example in file.examples for label in example.labels})
     if sample and sample < len(file.examples):
         gallery = gallery or (file if role is Role.EMBEDDER else None)
         file = replace(file, examples=random.Random(0).sample(file.examples, sample))
-    images = find_examples(mill, file, context)
-    others = find_examples(mill, gallery, context) if gallery else None
-    examiner = Examiner(shelf=shelf, models=models, role=role, choice=choice, context=context)
-    return examiner.run(images, others, labels=labels)
+    images = find_examples(app, file, context)
+    others = find_examples(app, gallery, context) if gallery else None
+    evaluator = Evaluator(
+        model_store=model_store, models=models, role=role, choice=choice, context=context
+    )
+    return evaluator.run(images, others, labels=labels)
 
 
-def _choice(shelf: Shelf | None, models: Models, role: Role, name: str) -> Choice | None:
+def _choice(model_store: ModelStore | None, models: Models, role: Role, name: str) -> Choice | None:
     """Raises unless `name` is a model of that role, and fits the backbone."""
     choice, roles = None, DEFAULTS.get(name.lower())
     if roles is None:
-        found, choice = find_choice(shelf, name, models)
+        found, choice = find_choice(model_store, name, models)
         roles = [found]
         models.choosing({found: choice})
     if role not in roles:

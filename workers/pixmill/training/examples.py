@@ -8,7 +8,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from unicodedata import normalize
 
-from pixmill.app import Mill
+from pixmill.app import App
 from pixmill.errors import PixmillError
 from pixmill.ingest.intake import key_or_prefix
 from pixmill.results.records import Record
@@ -28,21 +28,21 @@ DEEPEST_KEY = 6
 
 @dataclass(frozen=True)
 class Object:
-    mill: Mill
+    app: App
     key: str
     etag: str
 
     def read(self) -> bytes:
         try:
-            with self.mill.images.open(self.key) as (version, body):
-                if version.size > self.mill.settings.max_bytes:
+            with self.app.images.open(self.key) as (version, body):
+                if version.size > self.app.settings.max_bytes:
                     raise BadImage("too_many_bytes", "It is larger than PIXMILL_MAX_BYTES.")
                 return body.read()
         except (Missing, Refused) as error:
             raise BadImage("unreadable", str(error)) from error
 
     def known(self, sha256: str | None = None) -> Known | None:
-        record = None if sha256 else self.mill.records.read(self.key).record
+        record = None if sha256 else self.app.records.read(self.key).record
         return _known(record) if record and record.source.etag == self.etag else None
 
 
@@ -50,12 +50,12 @@ class Object:
 class Uploaded(File):
     """A local file that may have been uploaded, and so have a record."""
 
-    mill: Mill
+    app: App
 
     def known(self, sha256: str | None = None) -> Known | None:
         parts = self.path.absolute().parts[1:]
         for depth in range(1, min(DEEPEST_KEY, len(parts)) + 1) if sha256 else ():
-            record = self.mill.records.read(as_key("/".join(parts[-depth:]))).record
+            record = self.app.records.read(as_key("/".join(parts[-depth:]))).record
             if record and record.source.sha256 == sha256:
                 return _known(record)
         return None
@@ -66,21 +66,21 @@ def _known(record: Record) -> Known | None:
     return Known(sha256=record.source.sha256, vectors=vectors) if record.source.sha256 else None
 
 
-def find_examples(mill: Mill | None, file: LabelFile, context: Context) -> list[Labelled]:
+def find_examples(app: App | None, file: LabelFile, context: Context) -> list[Labelled]:
     """With no `mill`, only local files are found."""
-    has_records = bool(mill and next(mill.results.pages(mirrored_prefix(mill.images.name))))
+    has_records = bool(app and next(app.results.pages(mirrored_prefix(app.images.name))))
 
     def find(example: Example) -> Source | None:
         if path := _local_path(example.image, file.folders):
-            return Uploaded(path, mill) if mill and has_records else File(path)
-        return _object(mill, example.image) if mill else None
+            return Uploaded(path, app) if app and has_records else File(path)
+        return _object(app, example.image) if app else None
 
     with ThreadPoolExecutor(THREADS) as threads:
         try:
             found = list(zip(file.examples, threads.map(find, file.examples), strict=True))
         finally:
             threads.shutdown(cancel_futures=True)
-    why = "no such file or key" if mill else "no such file, and the local stack is down"
+    why = "no such file or key" if app else "no such file, and the local stack is down"
     missing = [f"{example.image} ({why})" for example, source in found if source is None]
     context.report_missing(missing, among=len(found))
     return [
@@ -100,11 +100,11 @@ def _local_path(name: str, folders: tuple[Path, ...]) -> Path | None:
     return next(filter(os.path.isfile, paths), None)
 
 
-def _object(mill: Mill, name: str) -> Object | None:
-    key = key_or_prefix(mill, name)
+def _object(app: App, name: str) -> Object | None:
+    key = key_or_prefix(app, name)
     try:
         is_legal = 0 < len(key.encode()) <= MAX_KEY_BYTES
-        return Object(mill, key, mill.images.version(key).etag) if is_legal else None
+        return Object(app, key, app.images.version(key).etag) if is_legal else None
     except Missing:
         return None
 
@@ -120,23 +120,23 @@ class Recorded(Object):
 
 
 def captioned_records(
-    mill: Mill, prefix: str, *, most: int, seed: int, context: Context
+    app: App, prefix: str, *, most: int, seed: int, context: Context
 ) -> list[Labelled]:
     """Images under `prefix` with the captions in their records, but none that an LSTM wrote."""
-    bucket = mill.images.name
+    bucket = app.images.name
     names = [
         version.key
         for root in (mirrored_prefix(bucket) + prefix, hashed_prefix(bucket))
-        for page in mill.results.pages(root)
+        for page in app.results.pages(root)
         for version in page
     ]
     random.Random(seed).shuffle(names)
     images: list[Labelled] = []
     with ThreadPoolExecutor(THREADS) as threads:
         for start in range(0, len(names), PAGE):
-            for stored in threads.map(mill.records.read_named, names[start : start + PAGE]):
+            for stored in threads.map(app.records.read_named, names[start : start + PAGE]):
                 if stored.record and stored.record.source.key.startswith(prefix):
-                    images += _captioned(mill, stored.record)
+                    images += _captioned(app, stored.record)
             context.progress("Records", min(start + PAGE, len(names)), len(names))
             if len(images) >= most:
                 context.remark(f"Learning from {most:,} records, chosen at random.")
@@ -147,8 +147,8 @@ def captioned_records(
     return images[:most]
 
 
-def _captioned(mill: Mill, record: Record) -> Iterator[Labelled]:
+def _captioned(app: App, record: Record) -> Iterator[Labelled]:
     texts = [one.text for one in record.captions if not one.model.startswith("cnn-lstm:")]
     if texts and (known := _known(record)):
-        source = Recorded(mill, record.source.key, record.source.etag, known)
+        source = Recorded(app, record.source.key, record.source.etag, known)
         yield Labelled(name=record.source.key, source=source, captions=tuple(texts))

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 
-from pixmill.app import Mill
+from pixmill.app import App
 from pixmill.errors import PixmillError
 from pixmill.training.examples import find_examples
 from pixmill_models.inputs import Context
@@ -16,15 +16,15 @@ from pixmill_models.training.run import Options
 from pixmill_models.training.trainer import training
 
 
-def labelled_images(mill: Mill, file: LabelFile, context: Context) -> Sequence[Labelled]:
-    images = find_examples(mill, file, context)
+def labelled_images(app: App, file: LabelFile, context: Context) -> Sequence[Labelled]:
+    images = find_examples(app, file, context)
     if unused := set(file.labels).difference(*(image.labels for image in images)):
         context.remark(f"Leaving out labels that no image has: {some(sorted(unused))}.")
     return images
 
 
 def train(
-    mill: Mill,
+    app: App,
     method: Method,
     images: Sequence[Labelled],
     options: Options,
@@ -33,25 +33,25 @@ def train(
     overwrite: bool,
     context: Context,
 ) -> Card:
-    backbone = mill.stored_config().models.backbone
+    backbone = app.stored_config().models.backbone
     with training(
         method, images, options, name=name, backbone=backbone, context=context
     ) as trained:
-        mill.shelf.save(trained, overwrite=overwrite)
+        app.model_store.save(trained, overwrite=overwrite)
     return trained.card
 
 
 def add_words(
-    mill: Mill, model: str, file: LabelFile, *, name: str, overwrite: bool, context: Context
+    app: App, model: str, file: LabelFile, *, name: str, overwrite: bool, context: Context
 ) -> Card:
-    if not (card := mill.shelf.card(model)):
+    if not (card := app.model_store.card(model)):
         raise PixmillError(f"There is no trained model '{model}'.")
     trained = new_words.add_words(
-        mill.shelf.load(card.name, card.revision),
-        find_examples(mill, file, context),
+        app.model_store.load(card.name, card.revision),
+        find_examples(app, file, context),
         name=name,
-        backbone=mill.stored_config().models.backbone,
+        backbone=app.stored_config().models.backbone,
         context=context,
     )
-    mill.shelf.save(trained, overwrite=overwrite)
+    app.model_store.save(trained, overwrite=overwrite)
     return trained.card

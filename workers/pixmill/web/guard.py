@@ -82,7 +82,7 @@ def sign_in(
     _: Annotated[HTTPAuthorizationCredentials | None, Depends(HTTPBearer(auto_error=False))],
 ) -> None:
     """Trade the token for a cookie, which a browser can send for images too."""
-    if token := request.app.state.mill.settings.web_token:
+    if token := request.app.state.app.settings.web_token:
         name, value = _cookie(token)
         is_tls = request.headers.get("origin", "").startswith("https:")
         response.set_cookie(

@@ -4,16 +4,16 @@ from typing import Annotated
 
 from fastapi import Depends, Query, Request
 
-from pixmill.app import Mill
+from pixmill.app import App
 from pixmill.index.filters import Filters
 from pixmill.search.hits import MOST_HITS
 from pixmill.search.searcher import Finder
 from pixmill.storage.keys import MAX_KEY_BYTES
 
 
-async def _mill(request: Request) -> Mill:
-    mill: Mill = request.app.state.mill
-    return mill
+async def _app(request: Request) -> App:
+    app: App = request.app.state.app
+    return app
 
 
 async def _finder(request: Request) -> Finder:
@@ -30,7 +30,7 @@ async def _filters(
     return Filters.parse(tags=tag or [], prefix=prefix, since=since, until=until)
 
 
-TheMill = Annotated[Mill, Depends(_mill)]
+TheApp = Annotated[App, Depends(_app)]
 TheFinder = Annotated[Finder, Depends(_finder)]
 Filtered = Annotated[Filters, Depends(_filters)]
 Key = Annotated[str, Query(min_length=1, max_length=MAX_KEY_BYTES, description="An image's key.")]

@@ -11,7 +11,7 @@ from fastapi.responses import StreamingResponse
 
 from pixmill.results.records import Record
 from pixmill.search.thumbnails import Size, Thumbnails
-from pixmill.web.parts import Key, TheMill
+from pixmill.web.parts import Key, TheApp
 
 router = APIRouter(tags=["one image"])
 
@@ -21,21 +21,21 @@ BYTES = "application/octet-stream"
 
 
 @router.get("/record", response_model=None, responses={200: {"model": Record}})
-def record(mill: TheMill, key: Key) -> dict[str, Any]:
+def record(app: TheApp, key: Key) -> dict[str, Any]:
     """The image's record, as the results bucket holds it."""
-    return mill.records.existing(key).as_json()
+    return app.records.existing(key).as_json()
 
 
 @router.get("/thumbnail", response_class=Response, responses={200: {"content": {"image/jpeg": {}}}})
 async def thumbnail(
-    mill: TheMill,
+    app: TheApp,
     request: Request,
     key: Key,
     size: Size = Size.SMALL,
     etag: Annotated[str, Query(description="The image's. It lets a browser keep the reply.")] = "",
 ) -> Response:
     """An upright JPEG with no metadata, of up to 480 or 1,600 pixels a side."""
-    found, thumbnails = await run_in_threadpool(mill.records.existing, key), Thumbnails(mill)
+    found, thumbnails = await run_in_threadpool(app.records.existing, key), Thumbnails(app)
     if not (jpeg := await run_in_threadpool(thumbnails.kept, found, size)):
         # Those that wait hold no thread, and most have been scrolled past by their turn.
         async with request.app.state.decoders:
@@ -49,11 +49,11 @@ async def thumbnail(
 
 
 @router.get("/original", response_class=Response, responses={200: {"content": {BYTES: {}}}})
-def original(mill: TheMill, key: Key) -> Response:
+def original(app: TheApp, key: Key) -> Response:
     """The file itself, as a download. Objects that have no record are not served."""
-    mill.records.existing(key)
+    app.records.existing(key)
     opened = ExitStack()
-    version, body = opened.enter_context(mill.images.open(key))
+    version, body = opened.enter_context(app.images.open(key))
 
     def chunks() -> Iterator[bytes]:
         with opened:

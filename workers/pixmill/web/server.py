@@ -13,9 +13,9 @@ from fastapi.responses import FileResponse, JSONResponse
 from fastapi.staticfiles import StaticFiles
 from redis import RedisError
 
-from pixmill.app import Mill
+from pixmill.app import App
 from pixmill.errors import BadRequest, PixmillError, explained
-from pixmill.runtime.logs import discreet
+from pixmill.runtime.logs import redact
 from pixmill.runtime.loops import repeat
 from pixmill.search.duplicates import KeptDuplicates
 from pixmill.search.searcher import Finder, text_queries
@@ -41,8 +41,8 @@ STATUSES = {
 }
 
 
-def run_web(mill: Mill, *, host: str | None, port: int | None) -> None:
-    settings = mill.settings
+def run_web(app: App, *, host: str | None, port: int | None) -> None:
+    settings = app.settings
     host, port = host or settings.web_host, settings.web_port if port is None else port
     if not settings.web_token and not guard.is_loopback(host):
         raise PixmillError(
@@ -58,40 +58,40 @@ def run_web(mill: Mill, *, host: str | None, port: int | None) -> None:
         raise PixmillError(
             f"Cannot listen on {host}:{port}: {error.strerror}. Choose another --port."
         ) from error
-    app = create_app(mill)
-    repeat("Getting ready for searches", lambda: _warm_up(app), every=5)
+    api = create_api(app)
+    repeat("Getting ready for searches", lambda: _warm_up(api), every=5)
     name = f"[{host}]" if is_ipv6 else host
     log.info("The web page is at http://%s:%d/", name, listener.getsockname()[1])
     # No log of requests: their addresses hold queries and keys.
     config = uvicorn.Config(
-        app, log_config=None, access_log=False, server_header=False, timeout_graceful_shutdown=3
+        api, log_config=None, access_log=False, server_header=False, timeout_graceful_shutdown=3
     )
     uvicorn.Server(config).run([listener])
 
 
-def create_app(mill: Mill) -> FastAPI:
+def create_api(app: App) -> FastAPI:
     # FastAPI's pages about the API load their scripts from another host.
-    app = FastAPI(title="Pixmill", version=version("pixmill"), docs_url=None, redoc_url=None)
-    app.state.mill, app.state.finder = mill, Finder(mill)
-    app.state.duplicates = KeptDuplicates(mill, app.state.finder.index)
-    app.state.decoders = asyncio.Semaphore(DECODERS)
+    api = FastAPI(title="Pixmill", version=version("pixmill"), docs_url=None, redoc_url=None)
+    api.state.app, api.state.finder = app, Finder(app)
+    api.state.duplicates = KeptDuplicates(app, api.state.finder.index)
+    api.state.decoders = asyncio.Semaphore(DECODERS)
     for module in (search, pictures, work, guard):
-        app.include_router(module.router, prefix="/api")
-    app.mount("/static", StaticFiles(directory=STATIC))
-    app.get("/", include_in_schema=False)(lambda: FileResponse(STATIC / "index.html"))
-    app.state.is_warm = False
+        api.include_router(module.router, prefix="/api")
+    api.mount("/static", StaticFiles(directory=STATIC))
+    api.get("/", include_in_schema=False)(lambda: FileResponse(STATIC / "index.html"))
+    api.state.is_warm = False
     for path, check in (("/live", _live), ("/ready", _ready)):
-        app.get(path, include_in_schema=False)(check)
+        api.get(path, include_in_schema=False)(check)
     for kind in STATUSES:
-        app.add_exception_handler(kind, _explain)
-    app.add_exception_handler(RequestValidationError, _explain_invalid)
-    app.add_middleware(guard.Guard, token=mill.settings.web_token)
-    return app
+        api.add_exception_handler(kind, _explain)
+    api.add_exception_handler(RequestValidationError, _explain_invalid)
+    api.add_middleware(guard.Guard, token=app.settings.web_token)
+    return api
 
 
 def _explain(_: Request, error: Exception) -> JSONResponse:
     status = next(status for kind, status in STATUSES.items() if isinstance(error, kind))
-    detail = discreet(explained(error))
+    detail = redact(explained(error))
     return JSONResponse({"detail": detail.encode(errors="replace").decode()}, status)
 
 
@@ -113,12 +113,12 @@ async def _ready(request: Request) -> JSONResponse:
     return JSONResponse({"detail": "Loading the model for searches."}, 503)
 
 
-def _warm_up(app: FastAPI) -> None:
+def _warm_up(api: FastAPI) -> None:
     """Load the text tower, and download the next one before it takes over."""
-    models = app.state.finder.config().models
+    models = api.state.finder.config().models
     try:
         text_queries(models.searched)
-        app.state.is_warm = True
+        api.state.is_warm = True
         models.backbone.folder(show_progress=False)
     except ModelError as error:
         raise PixmillError(str(error)) from error

@@ -9,14 +9,14 @@ from fastapi.concurrency import run_in_threadpool
 from pydantic import BaseModel
 from starlette.requests import ClientDisconnect
 
-from pixmill.app import Mill
+from pixmill.app import App
 from pixmill.errors import BadRequest
 from pixmill.ingest import intake
 from pixmill.ingest.files import LocalFile, is_image
 from pixmill.ingest.upload import upload as send
 from pixmill.status import Status, read_status
 from pixmill.storage.keys import is_plain
-from pixmill.web.parts import Key, Limit, Offset, TheMill
+from pixmill.web.parts import Key, Limit, Offset, TheApp
 
 router = APIRouter(tags=["work"])
 
@@ -58,15 +58,15 @@ class Queued(BaseModel):
 
 
 @router.get("/status")
-def status(mill: TheMill) -> Progress:
+def status(app: TheApp) -> Progress:
     """Counts, rate and time left, as `pixmill status --json` gives them."""
-    return Progress(**dict(read_status(mill)), max_upload_bytes=mill.settings.max_upload_bytes)
+    return Progress(**dict(read_status(app)), max_upload_bytes=app.settings.max_upload_bytes)
 
 
 @router.get("/failures")
-def failures(mill: TheMill, limit: Limit = 100, offset: Offset = 0) -> Failures:
+def failures(app: TheApp, limit: Limit = 100, offset: Offset = 0) -> Failures:
     """What failed and why, by key."""
-    found = mill.ledger.failures()
+    found = app.ledger.failures()
     page = sorted(found)[offset : offset + limit]
     return Failures(
         failures=[Failed(key=key, **dict(found[key])) for key in page], total=len(found)
@@ -74,18 +74,18 @@ def failures(mill: TheMill, limit: Limit = 100, offset: Offset = 0) -> Failures:
 
 
 @router.post("/retry")
-def retry(mill: TheMill, which: Retry) -> Queued:
+def retry(app: TheApp, which: Retry) -> Queued:
     """Try failed images again."""
     is_none = which.keys == []
     return Queued(
-        queued=0 if is_none else intake.retry(mill, keys=which.keys or [], prefix="", code=None)
+        queued=0 if is_none else intake.retry(app, keys=which.keys or [], prefix="", code=None)
     )
 
 
 @router.post("/images", openapi_extra={"requestBody": RAW_BODY})
-async def upload(mill: TheMill, request: Request, key: Key) -> Uploaded:
+async def upload(app: TheApp, request: Request, key: Key) -> Uploaded:
     """Upload the request's body. Nothing is replaced: other bytes get another key."""
-    limit = mill.settings.max_upload_bytes
+    limit = app.settings.max_upload_bytes
     too_large = HTTPException(
         413, f"The file is over PIXMILL_MAX_UPLOAD_BYTES, which is {limit:,}."
     )
@@ -102,15 +102,15 @@ async def upload(mill: TheMill, request: Request, key: Key) -> Uploaded:
         except ClientDisconnect:
             raise BadRequest("The upload was cut short.") from None
         file.flush()
-        return await run_in_threadpool(_store, mill, LocalFile(path=Path(file.name), key=key))
+        return await run_in_threadpool(_store, app, LocalFile(path=Path(file.name), key=key))
 
 
-def _store(mill: Mill, file: LocalFile) -> Uploaded:
-    if not (mill.ledger.config() or mill.configure()).intake.covers(file.key):
+def _store(app: App, file: LocalFile) -> Uploaded:
+    if not (app.ledger.config() or app.configure()).intake.covers(file.key):
         raise BadRequest("PIXMILL_INCLUDE or PIXMILL_EXCLUDE keeps Pixmill away from that key.")
     if not is_image(file.path, name=file.key):
         raise HTTPException(415, "That is not an image.")
-    (sent,) = send(mill, [file])
+    (sent,) = send(app, [file])
     if sent.error:
         raise HTTPException(502, sent.error.replace(str(file.path), file.key))
     return Uploaded(key=sent.key, action="unchanged" if sent.action == "unchanged" else "uploaded")

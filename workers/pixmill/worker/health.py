@@ -11,13 +11,13 @@ from typing import Any
 
 from redis import RedisError
 
-from pixmill.app import Mill
+from pixmill.app import App
 from pixmill.celery_app import START_SECONDS, queue_name
 from pixmill.state.worker_registry import SILENCE_SECONDS
-from pixmill.worker.heartbeat import Pulse, read_pulses
+from pixmill.worker.heartbeat import Heartbeat, read_heartbeats
 from pixmill.worker.layout import Pool
 
-LOOK_SECONDS = 1.0
+CHECK_SECONDS = 1.0
 
 
 class PoolHealth:
@@ -38,51 +38,53 @@ class PoolHealth:
         """Whatever watches `/live` has had as long again to restart the worker."""
         return self._stalled_seconds >= 2 * self._stall_seconds
 
-    def look(self, pulses: Sequence[Pulse], *, messages: int, now: float) -> None:
-        beating = [pulse for pulse in pulses if now - pulse.time < SILENCE_SECONDS]
-        self.has_loaded = any(not pulse.is_loading for pulse in beating)
-        self._absent_seconds = 0 if pulses else self._absent_seconds + LOOK_SECONDS
-        progress = max((pulse.since for pulse in pulses), default=0)
+    def check(self, heartbeats: Sequence[Heartbeat], *, messages: int, now: float) -> None:
+        beating = [heartbeat for heartbeat in heartbeats if now - heartbeat.time < SILENCE_SECONDS]
+        self.has_loaded = any(not heartbeat.is_loading for heartbeat in beating)
+        self._absent_seconds = 0 if heartbeats else self._absent_seconds + CHECK_SECONDS
+        progress = max((heartbeat.since for heartbeat in heartbeats), default=0)
         if progress > self._progress:
             self._progress, self._stalled_seconds = progress, 0
-        if any(not (pulse.is_busy or pulse.is_loading) for pulse in beating):
+        if any(not (heartbeat.is_busy or heartbeat.is_loading) for heartbeat in beating):
             is_stalling = messages > 0
-        elif pulses:
+        elif heartbeats:
             # Loading and long calls of a network can keep a process from beating.
-            is_stalling = not any(self._is_occupied(pulse, now) for pulse in pulses)
+            is_stalling = not any(self._is_occupied(heartbeat, now) for heartbeat in heartbeats)
         else:
             is_stalling = self._absent_seconds > START_SECONDS
         # Under a backlog, other workers empty the queue for a moment now and then.
-        change = LOOK_SECONDS if is_stalling else -LOOK_SECONDS
+        change = CHECK_SECONDS if is_stalling else -CHECK_SECONDS
         self._stalled_seconds = max(0, self._stalled_seconds + change)
 
     def excuse(self) -> None:
         self._stalled_seconds = self._absent_seconds = 0
 
-    def _is_occupied(self, pulse: Pulse, now: float) -> bool:
-        return pulse.is_loading or (pulse.is_busy and now - pulse.since < self._time_limit)
+    def _is_occupied(self, heartbeat: Heartbeat, now: float) -> bool:
+        return heartbeat.is_loading or (
+            heartbeat.is_busy and now - heartbeat.since < self._time_limit
+        )
 
 
 class Health:
-    def __init__(self, mill: Mill) -> None:
-        self._mill = mill
+    def __init__(self, app: App) -> None:
+        self._app = app
         self._pools: dict[Pool, PoolHealth] = {}
         self._has_redis = True
 
     def watch(self, pools: Sequence[Pool]) -> None:
-        limits = self._mill.settings.model_dump(include={"stall_seconds", "time_limit"})
+        limits = self._app.settings.model_dump(include={"stall_seconds", "time_limit"})
         self._pools = {pool: PoolHealth(**limits) for pool in pools}
 
     def of(self, pool: Pool) -> PoolHealth:
         return self._pools[pool]
 
-    def look(self) -> None:
-        redis: Any = self._mill.redis
+    def check(self) -> None:
+        redis: Any = self._app.redis
         try:
             for pool, health in self._pools.items():
-                messages = redis.llen(queue_name(self._mill, pool.queue))
-                health.look(read_pulses(pool), messages=messages, now=time.monotonic())
-            self._mill.roster.report_troubles(self.stuck())
+                messages = redis.llen(queue_name(self._app, pool.queue))
+                health.check(read_heartbeats(pool), messages=messages, now=time.monotonic())
+            self._app.workers.report_troubles(self.stuck())
             self._has_redis = True
         except RedisError:
             self._has_redis = False

@@ -16,7 +16,7 @@ from pixmill_models.runtime.cache import replacing
 BEAT_SECONDS = 1.0
 
 
-class Pulse(BaseModel):
+class Heartbeat(BaseModel):
     """Times are by the machine's monotonic clock."""
 
     model_config = ConfigDict(frozen=True)
@@ -28,7 +28,7 @@ class Pulse(BaseModel):
     since: float
 
 
-class Heart:
+class HeartbeatWriter:
     def __init__(self, pool: Pool, is_loading: Callable[[], bool]) -> None:
         self._path = _folder(pool) / str(os.getpid())
         self._path.parent.mkdir(parents=True, exist_ok=True)
@@ -46,20 +46,20 @@ class Heart:
 
     def _beat(self) -> None:
         (is_busy, since), now = self._state, time.monotonic()
-        pulse = Pulse(time=now, is_loading=self._is_loading(), is_busy=is_busy, since=since)
+        heartbeat = Heartbeat(time=now, is_loading=self._is_loading(), is_busy=is_busy, since=since)
         with replacing(self._path) as draft:
-            draft.write_text(pulse.model_dump_json())
+            draft.write_text(heartbeat.model_dump_json())
 
 
-def read_pulses(pool: Pool) -> list[Pulse]:
+def read_heartbeats(pool: Pool) -> list[Heartbeat]:
     """The last of each process that still exists."""
-    pulses = []
+    heartbeats = []
     for path in _folder(pool).glob("[0-9]*"):
         if _is_running(int(path.name)):
-            pulses.append(Pulse.model_validate_json(path.read_bytes()))
+            heartbeats.append(Heartbeat.model_validate_json(path.read_bytes()))
         else:
             path.unlink()
-    return pulses
+    return heartbeats
 
 
 def _is_running(pid: int) -> bool:
@@ -72,4 +72,4 @@ def _is_running(pid: int) -> bool:
 
 def _folder(pool: Pool) -> Path:
     # The name of a slice of a GPU may have slashes, which only make the folder deeper.
-    return pool.folder / "pulses" / pool.name
+    return pool.folder / "heartbeats" / pool.name

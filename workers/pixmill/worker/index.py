@@ -8,13 +8,13 @@ from concurrent.futures import ThreadPoolExecutor
 
 from redis import RedisError
 
-from pixmill.app import Mill
+from pixmill.app import App
 from pixmill.errors import PixmillError
-from pixmill.index.maintenance import Upkeep
+from pixmill.index.maintenance import Maintenance
 from pixmill.index.store import Index
-from pixmill.index.writer import THREADS, Feeder
+from pixmill.index.writer import THREADS, IndexWriter
 from pixmill.runtime.loops import backoff, repeat
-from pixmill.state.worker_registry import ANY_PLAN, REPORT_SECONDS, Slot
+from pixmill.state.worker_registry import ANY_MODELS, REPORT_SECONDS, ProcessInfo
 from pixmill.worker.layout import Pool
 
 log = logging.getLogger(__name__)
@@ -23,26 +23,26 @@ log = logging.getLogger(__name__)
 class IndexProcess:
     is_loading = False
 
-    def __init__(self, mill: Mill, pool: Pool) -> None:
-        self._mill = mill
+    def __init__(self, app: App, pool: Pool) -> None:
+        self._app = app
         self._failed_batches = 0
-        index = Index(mill)
-        self._feeder = Feeder(mill, index, ThreadPoolExecutor(THREADS, "io"))
-        upkeep = Upkeep(mill, index, self._feeder)
-        slot = Slot(
+        index = Index(app)
+        self._writer = IndexWriter(app, index, ThreadPoolExecutor(THREADS, "io"))
+        maintenance = Maintenance(app, index, self._writer)
+        process = ProcessInfo(
             worker=pool.worker,
             pid=os.getpid(),
             stage=pool.queue,
             device="cpu",
             metrics=pool.metrics,
-            plan=ANY_PLAN,
+            models_digest=ANY_MODELS,
         )
-        repeat("Reporting", lambda: mill.roster.report(slot), every=REPORT_SECONDS)
-        repeat("Looking after the index", lambda: self._telling_errors(upkeep.run), every=1)
+        repeat("Reporting", lambda: app.workers.report(process), every=REPORT_SECONDS)
+        repeat("Looking after the index", lambda: self._telling_errors(maintenance.run), every=1)
 
-    def take_batch(self, slots: int) -> None:
+    def take_batch(self, processes: int) -> None:
         try:
-            self._telling_errors(lambda: self._feeder.feed(wait=False))
+            self._telling_errors(lambda: self._writer.feed(wait=False))
             self._failed_batches = 0
         except (PixmillError, RedisError) as error:
             log.warning("Indexing: %s", error)
@@ -53,5 +53,5 @@ class IndexProcess:
         try:
             work()
         except PixmillError as error:
-            self._mill.backlog.set_error(str(error))
+            self._app.index_queue.set_error(str(error))
             raise

@@ -13,38 +13,38 @@ from prometheus_client import CollectorRegistry
 from prometheus_client.multiprocess import MultiProcessCollector
 from redis import RedisError
 
-from pixmill.app import Mill
+from pixmill.app import App
 from pixmill.errors import PixmillError
 from pixmill.runtime.endpoints import probe, serve
 from pixmill.runtime.loops import repeat, stop_signal
 from pixmill.runtime.supervisor import Command, Supervisor
 from pixmill.stages import Queue
 from pixmill.worker.gpu_metrics import GpuCollector
-from pixmill.worker.health import LOOK_SECONDS, Health, PoolHealth
+from pixmill.worker.health import CHECK_SECONDS, Health, PoolHealth
 from pixmill.worker.layout import POOL_VARIABLE, Machine, Pool, lay_out, usable_gpus
 
 log = logging.getLogger(__name__)
 
 
-def run_worker(mill: Mill, queues: list[Queue]) -> None:
+def run_worker(app: App, queues: list[Queue]) -> None:
     """Work until Ctrl-C or SIGTERM. Then finish or hand back every batch, and return."""
     stop = stop_signal()
-    gpus = [] if queues == [Queue.INDEX] else usable_gpus(mill.settings)
+    gpus = [] if queues == [Queue.INDEX] else usable_gpus(app.settings)
     name = f"{socket.gethostname()}-{uuid.uuid4().hex[:6]}"
-    supervisor = Supervisor(grace_seconds=mill.settings.grace_seconds)
-    health, registry = Health(mill), CollectorRegistry()
+    supervisor = Supervisor(grace_seconds=app.settings.grace_seconds)
+    health, registry = Health(app), CollectorRegistry()
     with TemporaryDirectory(prefix="pixmill-worker-") as folder:
         MultiProcessCollector(registry, folder)
         if gpus:
             registry.register(GpuCollector(gpus))
         routes = {"/live": probe(health.stuck), "/ready": probe(health.unready)}
-        address = serve(mill.settings, registry, routes)
+        address = serve(app.settings, registry, routes)
         machine = Machine.this(gpus=gpus)
         pools = lay_out(
-            mill.settings, queues, machine, worker=name, metrics=address, folder=Path(folder)
+            app.settings, queues, machine, worker=name, metrics=address, folder=Path(folder)
         )
         health.watch(pools)
-        repeat("Watching the pools", health.look, every=LOOK_SECONDS)
+        repeat("Watching the pools", health.check, every=CHECK_SECONDS)
         device = f"the GPUs {', '.join(gpu.name for gpu in gpus)}" if gpus else "the CPU"
         log.info("Worker %s, on %s. Metrics are at http://%s/metrics.", name, device, address)
         has_loaded = False
@@ -52,12 +52,12 @@ def run_worker(mill: Mill, queues: list[Queue]) -> None:
             while not stop.is_set():
                 for pool in pools:
                     _keep(supervisor, pool, health.of(pool))
-                has_loaded = has_loaded or _has_loaded(mill, name, queues)
+                has_loaded = has_loaded or _has_loaded(app, name, queues)
                 stop.wait(0.5)
         finally:
             supervisor.stop(*map(_title, pools))
             with suppress(RedisError):
-                _leave(mill, name)
+                _leave(app, name)
 
 
 def _keep(supervisor: Supervisor, pool: Pool, health: PoolHealth) -> None:
@@ -89,20 +89,20 @@ def _command(pool: Pool) -> Command:
     )
 
 
-def _has_loaded(mill: Mill, worker: str, queues: list[Queue]) -> bool:
+def _has_loaded(app: App, worker: str, queues: list[Queue]) -> bool:
     """Models that fail to load at the start end the worker. Later, its processes keep trying."""
     try:
-        slots = [slot for slot in mill.roster.alive() if slot.worker == worker]
+        processes = [process for process in app.workers.alive() if process.worker == worker]
     except RedisError:
         return False
-    for slot in slots:
-        if slot.error:
-            raise PixmillError(slot.error)
-    return {slot.stage for slot in slots if slot.plan} == set(queues)
+    for process in processes:
+        if process.error:
+            raise PixmillError(process.error)
+    return {process.stage for process in processes if process.models_digest} == set(queues)
 
 
-def _leave(mill: Mill, worker: str) -> None:
-    for batch in mill.ledger.batches():
+def _leave(app: App, worker: str) -> None:
+    for batch in app.ledger.batches():
         if batch.startswith(f"{worker}:"):
-            mill.ledger.release(batch)
-    mill.roster.forget([slot for slot in mill.roster.alive() if slot.worker == worker])
+            app.ledger.release(batch)
+    app.workers.forget([process for process in app.workers.alive() if process.worker == worker])

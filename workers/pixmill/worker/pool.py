@@ -5,7 +5,7 @@ import signal
 import sys
 import threading
 
-from pixmill.app import Mill
+from pixmill.app import App
 from pixmill.celery_app import celery_app, queue_name
 from pixmill.runtime.logs import start_logging
 from pixmill.settings import read_settings
@@ -19,14 +19,14 @@ def _die_with_the_worker() -> None:
 
 def main() -> None:
     threading.Thread(target=_die_with_the_worker, daemon=True).start()
-    mill, pool = Mill(read_settings()), Pool.from_environment()
-    start_logging(mill.settings.log_format)
-    celery_app(mill).worker_main(
+    app, pool = App(read_settings()), Pool.from_environment()
+    start_logging(app.settings.log_format)
+    celery_app(app).worker_main(
         [
             "--quiet",
             "worker",
             f"--hostname={pool.name}@{pool.worker}",
-            f"--queues={queue_name(mill, pool.queue)}",
+            f"--queues={queue_name(app, pool.queue)}",
             f"--concurrency={pool.processes}",
             "--without-gossip",
             "--without-mingle",

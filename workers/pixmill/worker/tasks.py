@@ -5,45 +5,45 @@ from typing import Protocol
 
 from celery import shared_task, signals
 
-from pixmill.app import Mill
+from pixmill.app import App
 from pixmill.celery_app import TASK
 from pixmill.runtime.logs import start_logging
 from pixmill.settings import read_settings
 from pixmill.stages import Queue
-from pixmill.worker.heartbeat import Heart
+from pixmill.worker.heartbeat import HeartbeatWriter
 from pixmill.worker.layout import Pool
 
 
-class Taker(Protocol):
+class Consumer(Protocol):
     @property
     def is_loading(self) -> bool: ...
 
-    def take_batch(self, slots: int) -> None: ...
+    def take_batch(self, processes: int) -> None: ...
 
 
 @cache
-def this_process() -> tuple[Taker, Heart]:
-    mill, pool = Mill(read_settings()), Pool.from_environment()
-    taker = _taker(mill, pool)
-    return taker, Heart(pool, lambda: taker.is_loading)
+def this_process() -> tuple[Consumer, HeartbeatWriter]:
+    app, pool = App(read_settings()), Pool.from_environment()
+    consumer = _consumer(app, pool)
+    return consumer, HeartbeatWriter(pool, lambda: consumer.is_loading)
 
 
-def _taker(mill: Mill, pool: Pool) -> Taker:
+def _consumer(app: App, pool: Pool) -> Consumer:
     """Each kind imports only what it runs."""
     if pool.queue is Queue.INDEX:
         from pixmill.worker.index import IndexProcess
 
-        return IndexProcess(mill, pool)
+        return IndexProcess(app, pool)
 
     from pixmill.worker.process import Process
 
-    return Process(mill, pool)
+    return Process(app, pool)
 
 
-def take_batch(slots: int) -> None:
-    taker, heart = this_process()
-    with heart.busy():
-        taker.take_batch(slots)
+def take_batch(processes: int) -> None:
+    consumer, heartbeats = this_process()
+    with heartbeats.busy():
+        consumer.take_batch(processes)
 
 
 shared_task(name=TASK)(take_batch)

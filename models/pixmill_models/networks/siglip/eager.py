@@ -34,7 +34,7 @@ class EagerSiglip:
             sizes = sizes_within(torch.cuda.mem_get_info()[0], bytes_each=self._bytes_each())
         self.batch_size = max(sizes)
         # All calls share one input buffer.
-        self._turn = threading.Lock()
+        self._lock = threading.Lock()
         with torch.inference_mode():
             self._run = FixedShapes(
                 self._forward, side=self.square.side, sizes=sizes, device=device
@@ -50,7 +50,7 @@ class EagerSiglip:
         arrays = [one for one in pixels if not isinstance(one, Tensor)]
         moved = iter(to_device(arrays, self._device) if arrays else ())
         rows = [one if isinstance(one, Tensor) else next(moved) for one in pixels]
-        with self._turn:
+        with self._lock:
             return self._run(rows).numpy()
 
     def _forward(self, pixels: Tensor) -> Tensor:

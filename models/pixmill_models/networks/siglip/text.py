@@ -8,7 +8,7 @@ import numpy as np
 
 from pixmill_models.checkpoints import Checkpoint
 from pixmill_models.pixels import Vectors
-from pixmill_models.runtime.cache import replacing, turn_at
+from pixmill_models.runtime.cache import lock_for, replacing
 from pixmill_models.runtime.devices import Device
 
 # Told how many texts are done, and how many there are.
@@ -30,7 +30,7 @@ def text_vectors(
     path = checkpoint.cache / "texts-v1.npz"
     known = _read(path)
     if any(text not in known for text in texts):
-        with turn_at(path):
+        with lock_for(path):
             known = _read(path)
             missing = [text for text in dict.fromkeys(texts) if text not in known]
             before = len(known)
