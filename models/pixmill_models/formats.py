@@ -9,6 +9,9 @@ from typing import Literal
 HEAD_BYTES = 4096
 MAX_PIXELS = 500_000_000
 
+# The bytes of a file. Any other contiguous buffer works too.
+Buffer = bytes | bytearray | memoryview
+
 READABLE = ("JPEG", "PNG", "WEBP", "HEIC", "AVIF", "TIFF", "GIF", "BMP")
 _RAW = "camera RAW"
 

@@ -7,7 +7,7 @@ from PIL import Image
 
 from pixmill_models.decoding import colour, jpeg, pillow, transparency
 from pixmill_models.decoding.frame import Frame
-from pixmill_models.formats import MAX_PIXELS, BadImage, identify
+from pixmill_models.formats import MAX_PIXELS, BadImage, Buffer, identify
 
 # What undoes each EXIF orientation. From 5 up, width and height change places.
 _TO_UPRIGHT = {
@@ -36,13 +36,13 @@ class Picture:
     taken_at: str | None
 
 
-def decode(data: bytes, *, side: int, max_pixels: int = MAX_PIXELS) -> Picture:
+def decode(data: Buffer, *, side: int, max_pixels: int = MAX_PIXELS) -> Picture:
     """Decode an image for a model that takes `side` x `side` pixels. Safe to call from threads.
 
     An axis longer than `side` comes out between `side` and three times that; a shorter one is
     kept. Raises `BadImage` for any fault of the file's.
     """
-    frame = _read(data, side, max_pixels)
+    frame = _read(bytes(data), side, max_pixels)
     pixels = colour.to_srgb(frame.pixels, frame.profile)
     if frame.pixels.has_transparency_data:
         pixels = transparency.flatten(pixels, alpha=frame.pixels.getchannel("A"))
