@@ -63,7 +63,11 @@ def rate_of(order: Callable[[], object], finished: Callable[[], int], count: int
 
 
 def scan_rate(fleet: Fleet, prefix: str, count: int) -> float:
-    return rate_of(lambda: list(intake.scan(fleet.app, prefix)), lambda: done(fleet), count)
+    return rate_of(
+        lambda: list(intake.scan(fleet.app.images, fleet.app.ledger, fleet.app.configure, prefix)),
+        lambda: done(fleet),
+        count,
+    )
 
 
 def cpu_seconds(*running: Running) -> float:

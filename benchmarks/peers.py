@@ -58,8 +58,18 @@ class Contest:
         fleet = self.fleet
         self._reset()
         running = [fleet.dispatcher(), fleet.worker("analyze,index", faults=False)]
-        self._rate(lambda: list(intake.scan(fleet.app, "warm-up/")), self.warm_up)
-        rate = self._rate(lambda: list(intake.scan(fleet.app, "timed/")), keys)
+        self._rate(
+            lambda: list(
+                intake.scan(fleet.app.images, fleet.app.ledger, fleet.app.configure, "warm-up/")
+            ),
+            self.warm_up,
+        )
+        rate = self._rate(
+            lambda: list(
+                intake.scan(fleet.app.images, fleet.app.ledger, fleet.app.configure, "timed/")
+            ),
+            keys,
+        )
         for process in running:
             process.terminate()
         stored = {key: fleet.record(key)["embeddings"][0]["vector"] for key in keys}

@@ -18,7 +18,7 @@ from harness.collection import indexed, keys
 from harness.rig import Fleet, eventually
 from pixmill.index.filters import Filters
 from pixmill.search.hits import Page, Paging
-from pixmill.search.searcher import Finder
+from pixmill.search.searcher import Searcher
 from pixmill_models.labels import read_labels
 from pixmill_models.samples import bundled_photo
 
@@ -63,9 +63,9 @@ def copy_of(path: Path, chance: random.Random) -> bytes:
     return file.getvalue()
 
 
-def report_search(finder: Finder, captions: dict[str, str]) -> None:
+def report_search(searcher: Searcher, captions: dict[str, str]) -> None:
     def ask(text: str) -> Page:
-        return finder.by_text(text, Filters(prefix="flickr8k/"), Paging(limit=10), weak=True)
+        return searcher.by_text(text, Filters(prefix="flickr8k/"), Paging(limit=10), weak=True)
 
     pages = {key: ask(caption) for key, caption in captions.items()}
     first = np.mean([keys(page)[0] == key for key, page in pages.items()])
@@ -88,12 +88,12 @@ def report_duplicates(fleet: Fleet, planted: dict[str, str]) -> None:
     print(f"Other pairs, to be looked at: {sorted(pairs - wanted)}")
 
 
-def report_delay(fleet: Fleet, finder: Finder) -> None:
+def report_delay(fleet: Fleet, searcher: Searcher) -> None:
     seconds = []
     for number in range(10):
         key, started = f"new/{number}.png", time.monotonic()
         fleet.put(key, bundled_photo("chelsea.png").read_bytes() + bytes(number))
-        eventually(lambda: finder.by_text("a cat", Filters(prefix=key), Paging()).hits)  # noqa: B023
+        eventually(lambda: searcher.by_text("a cat", Filters(prefix=key), Paging()).hits)  # noqa: B023
         seconds.append(time.monotonic() - started)
     print(f"From an upload to a hit: {np.median(seconds):.1f} s, at most {max(seconds):.1f} s.")
 
@@ -113,10 +113,10 @@ def main() -> None:
         for key, original in planted.items():
             fleet.put(key, copy_of(data / original, chance))
         indexed(fleet, seconds=3600, done=len(captions) + len(corel) + PLANTED)
-        finder = Finder(fleet.app)
+        searcher = Searcher(fleet.app)
         report_duplicates(fleet, planted)
-        report_search(finder, captions)
-        report_delay(fleet, finder)
+        report_search(searcher, captions)
+        report_delay(fleet, searcher)
 
 
 if __name__ == "__main__":

@@ -27,7 +27,7 @@ from pixmill.index.rows import rows_of, vector_column
 from pixmill.index.store import Index
 from pixmill.results.records import Record, Stored
 from pixmill.search.hits import Paging
-from pixmill.search.searcher import Finder, text_queries
+from pixmill.search.searcher import Searcher, text_queries
 from pixmill.settings import read_settings
 from pixmill_models.checkpoints import SIGLIP2
 from pixmill_models.inputs import Context, Extractor, prepare
@@ -111,12 +111,12 @@ def ask(variables: dict[str, str], queries: Vectors, truth: list[set[str]]) -> N
     """In a process of its own, which holds the text tower too, as `pixmill web` does."""
     os.environ.clear()
     os.environ.update(variables)
-    finder = Finder(App(read_settings()))
+    searcher = Searcher(App(read_settings()))
     text_queries(SIGLIP2).vector("a cat")
 
     def timed(vector: Vectors, where: str | None) -> tuple[float, set[str]]:
         started = time.perf_counter()
-        page = finder.by_vector(
+        page = searcher.by_vector(
             SIGLIP2.name, vector, NO_THRESHOLDS, where, Paging(limit=10), weak=True
         )
         return 1000 * (time.perf_counter() - started), {hit.key for hit in page.hits}
@@ -135,7 +135,7 @@ def ask(variables: dict[str, str], queries: Vectors, truth: list[set[str]]) -> N
         quality = "" if where else f", recall at 10 {recall:.3f}"
         print(f"  {name}: median {median:.0f} ms, 95th percentile {slow:.0f} ms{quality}")
     started = time.perf_counter()
-    finder.browse(Filters(), Paging(limit=60, offset=50_000))
+    searcher.browse(Filters(), Paging(limit=60, offset=50_000))
     print(f"  a page of the grid: {1000 * (time.perf_counter() - started):.0f} ms")
     print(f"  peak memory {peak_of(psutil.Process()) / 1e9:.2f} GB", flush=True)
 

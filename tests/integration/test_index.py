@@ -21,7 +21,7 @@ from pixmill.index.writer import IndexWriter, append
 from pixmill.results.records import Embedding, Record, Source, Stored
 from pixmill.results.vectors import encode_vector
 from pixmill.search.hits import Paging
-from pixmill.search.searcher import Finder
+from pixmill.search.searcher import Searcher
 from pixmill.search.thumbnails import Size, Thumbnails
 from pixmill_models.pixels import unit
 from pixmill_models.text.queries import NO_THRESHOLDS
@@ -29,11 +29,11 @@ from pixmill_models.text.queries import NO_THRESHOLDS
 IMAGES = {f"{seed}.jpg": picture(seed) for seed in range(12)}
 
 
-def answers(finder):
+def answers(searcher):
     return [
-        finder.browse(*EVERYTHING),
-        finder.by_text("a cat", *EVERYTHING, weak=True),
-        finder.by_key("0.jpg", *EVERYTHING, weak=True),
+        searcher.browse(*EVERYTHING),
+        searcher.by_text("a cat", *EVERYTHING, weak=True),
+        searcher.by_key("0.jpg", *EVERYTHING, weak=True),
     ]
 
 
@@ -44,7 +44,7 @@ def wipe(fleet, prefix):
 
 def test_deletes_overwrites_and_new_tags_reach_it_and_take_thumbnails_along(fleet, tmp_path):
     fill(fleet, IMAGES | {"a/hashed.json/x.jpg": picture(50)})
-    finder, thumbnails = Finder(fleet.app), Thumbnails(fleet.app)
+    searcher, thumbnails = Searcher(fleet.app), Thumbnails(fleet.app.images, fleet.app.results)
     for key in ("1.jpg", "2.jpg", "3.jpg"):
         thumbnails.get(fleet.app.records.existing(key), Size.SMALL)
     assert len(fleet.listing(fleet.results, "thumbnails/")) == 3
@@ -53,9 +53,9 @@ def test_deletes_overwrites_and_new_tags_reach_it_and_take_thumbnails_along(flee
     fleet.delete("a/hashed.json/x.jpg")
     fleet.put("2.jpg", IMAGES["0.jpg"])
     indexed(fleet, done=11)
-    for page in answers(finder):
+    for page in answers(searcher):
         assert set(keys(page)) | {"0.jpg"} == IMAGES.keys() - {"1.jpg"}
-    assert keys(finder.by_key("0.jpg", *EVERYTHING))[0] == "2.jpg"
+    assert keys(searcher.by_key("0.jpg", *EVERYTHING))[0] == "2.jpg"
     (left,) = fleet.listing(fleet.results, "thumbnails/")
     assert left.startswith(thumbnails.stem("3.jpg", fleet.record("3.jpg")["source"]["etag"]))
 
@@ -65,17 +65,19 @@ def test_deletes_overwrites_and_new_tags_reach_it_and_take_thumbnails_along(flee
     )
     fleet.json("models", "use", "mine")
     indexed(fleet, done=11)
-    assert set() < {tag for tag, _ in finder.tags(Filters())} <= {"red", "green", "blue", "yellow"}
+    assert (
+        set() < {tag for tag, _ in searcher.tags(Filters())} <= {"red", "green", "blue", "yellow"}
+    )
 
 
 def test_a_wiped_index_comes_back_the_same_and_no_model_runs(fleet):
     worker = fill(fleet, IMAGES | {"a.json/hashed.jpg": picture(50)})
-    finder = Finder(fleet.app)
-    before, decoded = answers(finder), fleet.decoded()
+    searcher = Searcher(fleet.app)
+    before, decoded = answers(searcher), fleet.decoded()
 
     def is_back():
         try:
-            return answers(finder) == before
+            return answers(searcher) == before
         except Unavailable:
             return False
 
@@ -89,7 +91,7 @@ def test_a_wiped_index_comes_back_the_same_and_no_model_runs(fleet):
     wipe(fleet, "index/")
     assert "pixmill reindex" in fleet.cli("search", "a cat").stderr
     assert fleet.json("reindex") == {"images": 13}
-    assert (answers(finder), fleet.decoded()) == (before, decoded)
+    assert (answers(searcher), fleet.decoded()) == (before, decoded)
 
 
 def test_what_changed_while_redis_forgot_is_found_by_comparing(fleet):
@@ -98,8 +100,10 @@ def test_what_changed_while_redis_forgot_is_found_by_comparing(fleet):
     for key, data in IMAGES.items():
         fleet.put(key, data)
     fleet.wait_for_counts(done=12)
-    table, finder = catch_up(fleet.app), Finder(fleet.app)
-    Thumbnails(fleet.app).get(fleet.app.records.existing("1.jpg"), Size.LARGE)
+    table, searcher = catch_up(fleet.app), Searcher(fleet.app)
+    Thumbnails(fleet.app.images, fleet.app.results).get(
+        fleet.app.records.existing("1.jpg"), Size.LARGE, records=fleet.app.records, max_pixels=10**8
+    )
 
     fleet.delete("1.jpg")
     etag = fleet.put("2.jpg", picture(99))
@@ -114,7 +118,7 @@ def test_what_changed_while_redis_forgot_is_found_by_comparing(fleet):
 
     fleet.worker("index")
     indexed(fleet, done=10)
-    hits = finder.browse(*EVERYTHING).hits
+    hits = searcher.browse(*EVERYTHING).hits
     assert sorted(hit.key for hit in hits) == sorted(IMAGES.keys() - {"1.jpg", "4.jpg"})
     assert [hit.etag for hit in hits if hit.key == "2.jpg"] == [etag]
     eventually(lambda: not fleet.listing(fleet.results, "thumbnails/"))
@@ -122,13 +126,13 @@ def test_what_changed_while_redis_forgot_is_found_by_comparing(fleet):
 
 def test_search_answers_throughout_a_change_of_backbone(fleet, tmp_path):
     fill(fleet, IMAGES)
-    finder, other = Finder(fleet.app), prepared_backbone(tmp_path / "other", seed=1)
-    old = finder.by_text("a cat", *EVERYTHING, weak=True)
+    searcher, other = Searcher(fleet.app), prepared_backbone(tmp_path / "other", seed=1)
+    old = searcher.by_text("a cat", *EVERYTHING, weak=True)
     pages, stop = [], threading.Event()
 
     def keep_asking():
         while not stop.wait(0.05):
-            pages.append(finder.by_text("a cat", *EVERYTHING, weak=True))
+            pages.append(searcher.by_text("a cat", *EVERYTHING, weak=True))
 
     with ThreadPoolExecutor(1) as thread:
         asking = thread.submit(keep_asking)
@@ -146,7 +150,7 @@ def test_search_answers_throughout_a_change_of_backbone(fleet, tmp_path):
             stop.set()
         asking.result()
 
-    new = finder.by_text("a cat", *EVERYTHING, weak=True)
+    new = searcher.by_text("a cat", *EVERYTHING, weak=True)
     assert new.model.startswith("other@")
     scores = {page.model: {hit.key: hit.score for hit in page.hits} for page in (old, new)}
     assert scores[old.model].items().isdisjoint(scores[new.model].items())
@@ -162,14 +166,14 @@ def test_search_answers_throughout_a_change_of_backbone(fleet, tmp_path):
 @pytest.mark.full
 def test_a_cancelled_change_of_backbone_leaves_search_with_the_old(fleet, tmp_path):
     fill(fleet, IMAGES)
-    finder = Finder(fleet.app)
-    before = answers(finder)
+    searcher = Searcher(fleet.app)
+    before = answers(searcher)
     fleet.json("pause")
     fleet.dispatcher(backbone=prepared_backbone(tmp_path / "other", seed=1))
     fleet.json("cancel")
     fleet.json("resume")
     assert fleet.json("status", "--wait")["index"]["outgoing"] == before[1].model
-    assert answers(finder) == before
+    assert answers(searcher) == before
 
     fleet.json("scan")
     assert fleet.json("status", "--wait")["index"]["outgoing"] is None
@@ -212,7 +216,7 @@ def test_upkeep_keeps_files_segments_and_versions_few_and_loses_no_row(fleet, mo
     assert len([name for name in files if "/data/" in name]) <= 4
     assert not [name for name in files if earlier.name in name]
     for number in (0, 900, 1799):
-        page = Finder(app).by_vector(
+        page = Searcher(app).by_vector(
             "model", vectors[number], NO_THRESHOLDS, None, Paging(), weak=False
         )
         assert keys(page)[0] == f"{number}.jpg"
@@ -227,10 +231,10 @@ def test_a_worker_is_wanted_until_the_index_is_purged_and_pruned(fleet):
     )
     for chore in (maintenance.purge, maintenance.prune, maintenance.prune):
         maintenance.step()
-        assert demand(app)["index"] == 1
+        assert demand(app.ledger, app.index_queue)["index"] == 1
         chore(table)
     maintenance.step()
-    assert demand(app)["index"] == 0
+    assert demand(app.ledger, app.index_queue)["index"] == 0
 
 
 def test_an_index_of_a_later_format_is_left_alone(fleet):

@@ -18,7 +18,7 @@ from pixmill.index.filters import Filters
 from pixmill.results.vectors import decode_vector
 from pixmill.search.duplicates import find_duplicates
 from pixmill.search.hits import Paging
-from pixmill.search.searcher import Finder
+from pixmill.search.searcher import Searcher
 from pixmill_models.text.queries import MatchThresholds
 
 FORMULAS = ["=1+1.jpg", "@SUM(1).jpg", " -2.jpg", "a;=cmd|x.jpg", 'b;"+1.jpg', "\t=tab.jpg"]
@@ -44,8 +44,8 @@ def fleet(module_fleet):
 
 
 @pytest.fixture(scope="module")
-def finder(fleet):
-    return Finder(fleet.app)
+def searcher(fleet):
+    return Searcher(fleet.app)
 
 
 def vector_of(fleet, key):
@@ -65,17 +65,17 @@ def test_like_a_file_finds_that_picture_first(fleet, tmp_path):
     assert fleet.json("search", "--like", tmp_path / "query.png")[0]["key"] == "plain/7.jpg"
 
 
-def test_pages_follow_each_other_without_a_gap(finder):
-    for ask in (finder.browse, lambda *rest: finder.by_text("a cat", *rest, weak=True)):
+def test_pages_follow_each_other_without_a_gap(searcher):
+    for ask in (searcher.browse, lambda *rest: searcher.by_text("a cat", *rest, weak=True)):
         pages = [ask(Filters(prefix="plain/"), Paging(limit=8, offset=at)) for at in (0, 8, 16)]
         whole = keys(ask(Filters(prefix="plain/"), Paging(limit=100)))
         assert [key for page in pages for key in keys(page)] == whole
         assert (len(whole), [page.more for page in pages]) == (20, [True, True, False])
 
 
-def test_filters_choose_before_the_ranking(fleet, finder):
+def test_filters_choose_before_the_ranking(fleet, searcher):
     def found(**filters):
-        page = finder.by_text("a cat", Filters.parse(**filters), Paging(limit=3), weak=True)
+        page = searcher.by_text("a cat", Filters.parse(**filters), Paging(limit=3), weak=True)
         return sorted(key.rpartition("/")[2] for key in keys(page))
 
     assert found(prefix="it's 100%") == ["july.jpg", "june.jpg"]
@@ -85,20 +85,20 @@ def test_filters_choose_before_the_ranking(fleet, finder):
     assert found(tags=["x') OR ('1'='1"]) == []
 
     tags = {key: {t["label"] for t in fleet.record(key)["tags"]["items"]} for key in IMAGES}
-    (tag, count), *_ = finder.tags(Filters())
+    (tag, count), *_ = searcher.tags(Filters())
     having = {key for key in IMAGES if tag in tags[key]}
     assert len(having) == count > 0
     assert {hit["key"] for hit in fleet.json("search", "--tag", tag.upper(), "-n", 99)} == having
 
 
-def test_weak_matches_are_left_out_until_they_are_asked_for(fleet, finder):
+def test_weak_matches_are_left_out_until_they_are_asked_for(fleet, searcher):
     model, vector = (
         fleet.record("plain/0.jpg")["embeddings"][0]["model"],
         vector_of(fleet, "plain/0.jpg"),
     )
 
     def ask(thresholds, *, weak=False, offset=0):
-        return finder.by_vector(
+        return searcher.by_vector(
             model, vector, thresholds, None, Paging(limit=99, offset=offset), weak=weak
         )
 
@@ -109,14 +109,14 @@ def test_weak_matches_are_left_out_until_they_are_asked_for(fleet, finder):
     assert [hit.weak for hit in ask(none, weak=True).hits] == [True] * len(IMAGES)
 
 
-def test_what_cannot_be_searched_for_is_refused_with_the_reason(fleet, finder, tmp_path):
+def test_what_cannot_be_searched_for_is_refused_with_the_reason(fleet, searcher, tmp_path):
     for text in (" ", "x" * 1001):
         with pytest.raises(BadRequest, match="1 to 1,000 letters"):
-            finder.by_text(text, *EVERYTHING)
+            searcher.by_text(text, *EVERYTHING)
     with pytest.raises(BadRequest, match="failed as not_an_image"):
-        finder.by_key("broken.jpg", *EVERYTHING)
+        searcher.by_key("broken.jpg", *EVERYTHING)
     with pytest.raises(BadRequest, match="rank 10,000"):
-        finder.by_text("a cat", Filters(), Paging(offset=10_000))
+        searcher.by_text("a cat", Filters(), Paging(offset=10_000))
     (tmp_path / "notes.jpg").write_text("Not a photo.")
     for like, reason in (
         ("nothing.jpg", "neither a file nor"),
@@ -126,7 +126,7 @@ def test_what_cannot_be_searched_for_is_refused_with_the_reason(fleet, finder, t
         assert (result.returncode, reason in result.stderr) == (1, True)
 
 
-def test_duplicates_are_grouped_with_the_best_first_and_nothing_is_deleted(fleet, finder):
+def test_duplicates_are_grouped_with_the_best_first_and_nothing_is_deleted(fleet, searcher):
     groups = fleet.json("duplicates")
     assert [([one["key"] for one in group["images"]], group["exact"]) for group in groups] == [
         (["copies/large.png", "copies/small.jpg", "copies/small again.jpg"], False),
@@ -135,7 +135,7 @@ def test_duplicates_are_grouped_with_the_best_first_and_nothing_is_deleted(fleet
     assert groups[1]["spare_bytes"] == len(IMAGES["twins/b.jpg"])
     assert len(fleet.listing(fleet.images)) == len(IMAGES) + 2
     for prefix in ("plain/", "twins/a", "nothing/"):
-        assert find_duplicates(fleet.app, finder.index, Filters(prefix=prefix)) == []
+        assert find_duplicates(searcher.index, fleet.app.index_queue, Filters(prefix=prefix)) == []
 
 
 def test_parquet_opens_in_pandas_and_duckdb_with_vectors_as_numbers(fleet, tmp_path):

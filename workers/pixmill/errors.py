@@ -13,7 +13,7 @@ class BadRequest(PixmillError):
     """What was asked for makes no sense, whatever the buckets hold."""
 
 
-def explained(error: Exception) -> str:
+def describe_error(error: Exception) -> str:
     """For a person. A Redis that is full, read-only or unable to save is reached, and refuses."""
     from redis import RedisError, ResponseError
 

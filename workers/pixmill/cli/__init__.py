@@ -20,7 +20,7 @@ from pixmill.cli import (
     train,
 )
 from pixmill.cli.output import complain
-from pixmill.errors import PixmillError, explained
+from pixmill.errors import PixmillError, describe_error
 from pixmill_models.runtime.errors import ModelError
 
 app = typer.Typer(
@@ -64,5 +64,5 @@ def main() -> None:
 
         if not isinstance(error, RedisError | OSError):
             raise
-        complain(explained(error))
+        complain(describe_error(error))
         sys.exit(1)

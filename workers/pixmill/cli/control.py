@@ -27,7 +27,8 @@ def cancel(as_json: AsJson = False) -> None:
     """Drop all unfinished work. Records stay, and new uploads are still worked on."""
     from pixmill.ingest import intake
 
-    cancelled = intake.cancel(open_app())
+    app = open_app()
+    cancelled = intake.cancel(app.images, app.ledger, app.configure)
     line = f"Cancelled {count(cancelled, 'image')}. `pixmill scan` takes them in again."
     report({"cancelled": cancelled}, line, as_json=as_json)
 

@@ -50,7 +50,7 @@ def evaluate(
 ) -> None:
     """Score a model on labelled images. The default tagger is given the labels as its words."""
     from pixmill.cli.startup import download
-    from pixmill.results.config import chosen_models, default_models
+    from pixmill.results.config import default_models, models_with_settings
     from pixmill.settings import read_settings
     from pixmill.training import evaluation
     from pixmill.training.catalog import DEFAULTS
@@ -67,7 +67,11 @@ def evaluate(
     # Local files and a model that is not in the results bucket need no servers.
     is_stored = model.lower() not in DEFAULTS and model not in plugins()
     app = open_app() if is_stored or is_connected() else None
-    models = app.stored_config().models if app else chosen_models(default_models(), read_settings())
+    models = (
+        app.stored_config().models
+        if app
+        else models_with_settings(default_models(), read_settings())
+    )
     if model.lower() in DEFAULTS:
         download([models.captioner if role is Role.CAPTIONER else models.backbone])
 

@@ -17,10 +17,10 @@ from pixmill.stages import Stage
 
 if TYPE_CHECKING:
     from pixmill.ingest.files import Found
-    from pixmill.ingest.intake import Backfill, Scanned
+    from pixmill.ingest.intake import ScanEstimate, Scanned
     from pixmill.ingest.upload import Upload
 
-Totals = TypeVar("Totals", "Backfill", "Scanned")
+Totals = TypeVar("Totals", "ScanEstimate", "Scanned")
 Paths = Annotated[list[Path], typer.Argument(metavar="PATH...", help="Images, or folders of them.")]
 Keys = Annotated[list[str] | None, typer.Argument(metavar="[KEY]...", help="Images, by key.")]
 
@@ -67,7 +67,8 @@ def upload(
             bars.add_task("Uploading", total=len(found.images), note=""),
             time.monotonic(),
         )
-        for done, sent in enumerate(send(app, found.images, overwrite=overwrite), start=1):
+        uploads = send(app.images, app.ledger, app.configure(), found.images, overwrite=overwrite)
+        for done, sent in enumerate(uploads, start=1):
             tell_of(sent)
             actions[sent.action] += 1
             if sent.key != sent.file.key:
@@ -93,16 +94,19 @@ def scan(
     from pixmill.ingest import intake
 
     app = open_app()
-    prefix = intake.key_or_prefix(app, location)
+    prefix = intake.key_or_prefix(location, app.settings.image_bucket)
     if prefix == location != "" and Path(location).exists() and not next(app.images.pages(prefix)):
         raise PixmillError(f"`scan` reads the bucket. For '{location}', use `pixmill upload`.")
     if dry_run:
-        size = _last(intake.size_up(app, prefix), intake.Backfill())
+        size = _last(
+            intake.estimate_scan(app.images, app.ledger, app.stored_config().intake, prefix),
+            intake.ScanEstimate(),
+        )
         line = f"A scan would read {count(size.images, 'image')} ({decimal(size.bytes)})"
         others = f", and the start of {count(size.others, 'other object')}" if size.others else ""
         report(asdict(size), f"{line}{others}.", as_json=as_json)
     else:
-        total = _last(intake.scan(app, prefix), intake.Scanned())
+        total = _last(intake.scan(app.images, app.ledger, app.configure, prefix), intake.Scanned())
         line = f"Listed {count(total.objects, 'object')}: {total.admitted:,} new or changed."
         report(asdict(total), line, as_json=as_json)
 
@@ -149,8 +153,13 @@ def retry(
     from pixmill.ingest import intake
 
     app = open_app()
-    keys = [intake.key_or_prefix(app, key) for key in keys or []]
-    number = intake.retry(app, keys=keys, prefix=intake.key_or_prefix(app, prefix), code=code)
+    keys = [intake.key_or_prefix(key, app.settings.image_bucket) for key in keys or []]
+    number = intake.retry(
+        app.ledger,
+        keys=keys,
+        prefix=intake.key_or_prefix(prefix, app.settings.image_bucket),
+        code=code,
+    )
     report({"queued": number}, f"Retrying {count(number, 'image')}.", as_json=as_json)
 
 
@@ -174,9 +183,10 @@ def reprocess(
         prefix = ""
     app = open_app()
     number = intake.reprocess(
-        app,
-        keys=[intake.key_or_prefix(app, key) for key in keys or []],
-        prefix=prefix and intake.key_or_prefix(app, prefix),
+        app.ledger,
+        app.configure,
+        keys=[intake.key_or_prefix(key, app.settings.image_bucket) for key in keys or []],
+        prefix=prefix and intake.key_or_prefix(prefix, app.settings.image_bucket),
         stage=stage,
     )
     report({"queued": number}, f"Redoing {count(number, 'image')}.", as_json=as_json)

@@ -74,7 +74,7 @@ def use(
 def prepare(as_json: AsJson = False) -> None:
     """Download and build the models here, so that a worker starts at once and needs no internet."""
     from pixmill.cli import startup
-    from pixmill.results.config import chosen_models, default_models
+    from pixmill.results.config import default_models, models_with_settings
     from pixmill.settings import read_settings
     from pixmill.training.catalog import load_choice
     from pixmill_models.captioner import load_captioner
@@ -82,7 +82,7 @@ def prepare(as_json: AsJson = False) -> None:
     settings = read_settings()
     app = open_app() if is_connected() else None
     stored = app.stored_config().models if app else default_models()
-    models, device = chosen_models(stored, settings), startup.local_device(settings)
+    models, device = models_with_settings(stored, settings), startup.local_device(settings)
     startup.prepare(models, models.stages, settings, device)
     checkpoints = models.checkpoints(models.stages)
     if models.captioner in checkpoints:

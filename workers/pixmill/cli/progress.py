@@ -26,10 +26,11 @@ def follow(
     app: App, files: Sequence[LocalFile], stages: Sequence[Stage], *, quietly: bool
 ) -> tuple[list[str], int]:
     """Upload, and show results as they arrive. Returns the keys, and how many were not sent."""
-    watch = Watch(app, stages)
+    watch = Watch(app.ledger, stages)
     keys: dict[str, None] = {}
     unsent, left, has_estimated, is_paused = 0, len(files), False, False
-    with progress() as bars, closing(upload(app, files)) as uploads:
+    uploads = upload(app.images, app.ledger, app.configure(), files)
+    with progress() as bars, closing(uploads):
         upload_bar, started = bars.add_task("Upload", total=left, note=""), time.monotonic()
         stage_bars = {stage: bars.add_task(TITLES[stage], total=left, note="") for stage in stages}
         while left or watch.left(stages[-1]):

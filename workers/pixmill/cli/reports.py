@@ -33,7 +33,7 @@ def status(
     from pixmill.status import read_status
 
     app = open_app(ledger_only=True)
-    prefix = key_or_prefix(app, prefix)
+    prefix = key_or_prefix(prefix, app.settings.image_bucket)
     now = _wait(app, prefix) if wait else read_status(app, prefix)
     report(now.model_dump(mode="json"), *_status_lines(now), as_json=as_json)
 
@@ -113,7 +113,7 @@ def show(
     from pixmill.ingest.intake import key_or_prefix
 
     app = open_app()
-    key = key_or_prefix(app, key)
+    key = key_or_prefix(key, app.settings.image_bucket)
     record = app.records.read(key).record
     if record is None:
         (entry,) = app.ledger.entries([key])
@@ -147,7 +147,9 @@ def failures(
 
     app = open_app()
     causes: defaultdict[str, list[dict[str, str]]] = defaultdict(list)
-    for key, failure in sorted(app.ledger.failures(key_or_prefix(app, prefix)).items()):
+    for key, failure in sorted(
+        app.ledger.failures(key_or_prefix(prefix, app.settings.image_bucket)).items()
+    ):
         if code in (None, failure.code):
             causes[failure.code].append(
                 {"key": key, "stage": failure.stage, "message": failure.message}

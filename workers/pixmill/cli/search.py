@@ -71,17 +71,19 @@ def search(
     paging, app = Paging(limit=limit, offset=offset), open_app()
     filters = _filters(app, tags, prefix, since, until)
 
-    from pixmill.search.searcher import Finder
+    from pixmill.search.searcher import Searcher
 
-    finder = Finder(app)
+    searcher = Searcher(app)
     if words:
-        page = finder.by_text(" ".join(words), filters, paging, weak=weak)
+        page = searcher.by_text(" ".join(words), filters, paging, weak=weak)
     elif like is None:
-        page = finder.browse(filters, paging)
+        page = searcher.browse(filters, paging)
     elif _means_file(app, like):
-        page = finder.by_file(Path(like), filters, paging, weak=weak)
+        page = searcher.by_file(Path(like), filters, paging, weak=weak)
     else:
-        page = finder.by_key(key_or_prefix(app, like), filters, paging, weak=weak)
+        page = searcher.by_key(
+            key_or_prefix(like, app.settings.image_bucket), filters, paging, weak=weak
+        )
 
     report([hit.model_dump() for hit in page.hits], *map(_line, page.hits), as_json=as_json)
     if page.more:
@@ -104,12 +106,12 @@ def duplicates(
 ) -> None:
     """Group exact copies, and resized or recompressed ones. Nothing is deleted."""
     from pixmill.index.store import Index
-    from pixmill.search.duplicates import count_unprinted, find_duplicates
+    from pixmill.search.duplicates import count_without_fingerprint, find_duplicates
 
     app = open_app()
     filters = _filters(app, tags, prefix, since, until)
     _catch_up(app)
-    groups, lines = find_duplicates(app, Index(app), filters), []
+    groups, lines = find_duplicates(Index(app), app.index_queue, filters), []
     for group in groups:
         lines.append(f"{len(group.images)} {'identical files' if group.exact else 'copies'}")
         lines += [
@@ -119,7 +121,7 @@ def duplicates(
     spare = decimal(sum(group.spare_bytes for group in groups))
     summary = f"{count(len(groups), 'group')}. All but the first of each take {spare}."
     remark(summary if groups else "No duplicates.")
-    if unprinted := count_unprinted(app, Index(app), filters):
+    if unprinted := count_without_fingerprint(Index(app), filters):
         remark(
             f"Only exact copies are found of the {count(unprinted, 'image')} with no fingerprint. "
             "`pixmill reprocess --stage analyze` gives them one."
@@ -192,7 +194,7 @@ def _filters(app: "App", tags: list[str] | None, prefix: str, since: str, until:
     from pixmill.index.filters import Filters
     from pixmill.ingest.intake import key_or_prefix
 
-    prefix = key_or_prefix(app, prefix)
+    prefix = key_or_prefix(prefix, app.settings.image_bucket)
     return Filters.parse(tags=tags or [], prefix=prefix, since=since, until=until)
 
 
@@ -200,7 +202,7 @@ def _means_file(app: "App", like: str) -> bool:
     """A name that is both means the key, if that holds the file's bytes."""
     from pixmill.ingest.intake import key_or_prefix
 
-    record = app.records.read(key_or_prefix(app, like)).record
+    record = app.records.read(key_or_prefix(like, app.settings.image_bucket)).record
     is_file = os.path.isfile(like)  # noqa: PTH113 - Path's raises for a long key
     if not record and not is_file:
         raise PixmillError(f"'{like}' is neither a file nor the key of an image with a record.")

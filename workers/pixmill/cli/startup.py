@@ -11,7 +11,13 @@ from pixmill.cli.output import count, pace, progress, remark
 from pixmill.local import stack
 from pixmill.local.home import Home
 from pixmill.local.programs import missing_programs, program
-from pixmill.results.config import Config, Models, chosen, chosen_models, default_models
+from pixmill.results.config import (
+    Config,
+    Models,
+    default_models,
+    models_with_settings,
+    with_settings,
+)
 from pixmill.settings import Settings, read_settings
 from pixmill.stages import Stage
 from pixmill.worker.layout import usable_gpus
@@ -26,12 +32,12 @@ def bring_up(home: Home, *, temporary: bool, captions: bool = True) -> tuple[App
     settings = read_settings()
     # A bad setting is refused before anything is downloaded or started.
     device = local_device(settings)
-    chosen_models(default_models(), settings)
+    models_with_settings(default_models(), settings)
     _install_servers()
     with stack.starting(home, temporary=temporary, captions=captions) as app:
-        models = chosen(app.stored_config(), settings).models
+        models = with_settings(app.stored_config(), settings).models
         prepare(models, models.stages if captions else [Stage.ANALYZE], settings, device)
-        config = app.configure(lambda stored: chosen(stored, settings))
+        config = app.configure(lambda stored: with_settings(stored, settings))
     return app, config
 
 

@@ -81,7 +81,7 @@ def train(
         if file:
             images = trainer.labelled_images(app, file, context)
         else:
-            prefix = key_or_prefix(app, prefix)
+            prefix = key_or_prefix(prefix, app.settings.image_bucket)
             images = captioned_records(app, prefix, most=MOST_RECORDS, seed=seed, context=context)
         remark(f"Training {chosen.name} on {count(len(images), 'image')}, on {context.device}.")
         card = trainer.train(

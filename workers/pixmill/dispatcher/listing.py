@@ -73,7 +73,9 @@ class Listing:
         # One that was called for, after a wipe, a scan or a switch, is bound to find images.
         is_routine = self._ledger.last_listing()[0]
         found = older = 0
-        for page in self._renewing(covered_pages(self._app, intake, wait_out=self._wait_out)):
+        for page in self._renewing(
+            covered_pages(self._app.images, intake, wait_out=self._wait_out)
+        ):
             self._images.add(version.key for version in page)
             wanted = [one for one in page if intake.wants(one.key, one.modified)]
             others = [one for one in page if not intake.wants(one.key, one.modified)]

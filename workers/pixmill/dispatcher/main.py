@@ -20,7 +20,7 @@ from pixmill.dispatcher.inboxes import SQS_MESSAGES, Inbox, RedisInbox, SqsInbox
 from pixmill.dispatcher.listing import list_if_due
 from pixmill.dispatcher.metrics import FleetCollector
 from pixmill.errors import Unavailable
-from pixmill.results.config import chosen
+from pixmill.results.config import with_settings
 from pixmill.runtime.endpoints import Route, probe, serve
 from pixmill.runtime.loops import Loop, repeat, stop_signal
 from pixmill.stages import Queue, Stage
@@ -50,13 +50,13 @@ def run_dispatcher(app: App) -> None:
         sqs = SqsInbox(app.settings.sqs_url)
         log.info("Reading events from %s.", sqs.arn())
         inboxes += [sqs] * SQS_RECEIVERS
-    app.configure(lambda stored: chosen(stored, app.settings))
+    app.configure(lambda stored: with_settings(stored, app.settings))
 
     dispatcher = Dispatcher(app)
     repeat("Cancelling", app.ledger.sweep, every=1)
     repeat("Listing", partial(list_if_due, app), every=0.5)
     loops += [
-        repeat("Reporting", collector.keep_reporting, every=1),
+        repeat("Reporting", collector.elect_reporter, every=1),
         repeat("Reading the config", app.configure, every=2),
         repeat("Recovering", dispatcher.recover, every=0.5),
         repeat("Calling workers", dispatcher.call_workers, every=TICK_SECONDS),
@@ -66,7 +66,7 @@ def run_dispatcher(app: App) -> None:
             for inbox in inboxes
         ),
     ]
-    repeat("Reporting troubles", lambda: app.workers.report_troubles(_troubles(loops)), every=2)
+    repeat("Reporting troubles", lambda: app.workers.report_problems(_troubles(loops)), every=2)
     log.info("Dispatching s3://%s. Metrics are at http://%s/metrics.", app.images.name, address)
     stop.wait()
 
@@ -88,7 +88,7 @@ def _routes(app: App, loops: list[Loop]) -> dict[str, Route]:
         "/workers": lambda: [
             {"targets": sorted({process.metrics for process in app.workers.alive()})}
         ],
-        "/backlog": partial(demand, app),
+        "/backlog": partial(demand, app.ledger, app.index_queue),
     }
 
 
@@ -153,7 +153,7 @@ class Dispatcher:
         is_full = live + others >= self._app.settings.batch_size
         if (
             is_due or is_full or not self._ledger.pending(Stage.ANALYZE)
-        ) and not index_queue.writing.is_taken():
+        ) and not index_queue.writing.is_held():
             self._call(Queue.INDEX, most=1)
 
     def _call(self, queue: Queue, *, most: int) -> None:

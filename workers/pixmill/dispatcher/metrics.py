@@ -8,7 +8,7 @@ from prometheus_client.core import CounterMetricFamily as Counter
 from prometheus_client.core import GaugeMetricFamily as Gauge
 from prometheus_client.core import Metric
 from prometheus_client.registry import Collector
-from redis import RedisError
+from redis import Redis, RedisError
 
 from pixmill.app import App
 from pixmill.errors import PixmillError
@@ -28,10 +28,10 @@ class FleetCollector(Collector):
         self._app = app
         self._redis: Any = app.redis
         self._name = uuid.uuid4().hex
-        self._key = _reporter_key(app)
+        self._key = _reporter_key(app.namespace)
         self._can_write = True
 
-    def keep_reporting(self) -> None:
+    def elect_reporter(self) -> None:
         """Become or stay the one dispatcher that reports."""
         try:
             is_new = self._redis.set(self._key, self._name, nx=True, ex=REPORTER_SECONDS)
@@ -115,12 +115,12 @@ class FleetCollector(Collector):
         yield Gauge("pixmill_redis_memory_limit_bytes", "Its limit, or its machine's.", limit)
 
 
-def has_dispatcher(app: App) -> bool:
-    return bool(app.redis.exists(_reporter_key(app)))
+def has_dispatcher(redis: Redis, namespace: str) -> bool:
+    return bool(redis.exists(_reporter_key(namespace)))
 
 
-def _reporter_key(app: App) -> str:
-    return f"{app.namespace}reporter"
+def _reporter_key(namespace: str) -> str:
+    return f"{namespace}reporter"
 
 
 def _by_stage(name: str, description: str, values: Mapping[Any, float]) -> Metric:

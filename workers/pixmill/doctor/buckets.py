@@ -20,7 +20,9 @@ SAMPLES = 5
 def check_images(app: App) -> Findings:
     with mended_by(_reaching("PIXMILL_IMAGE_BUCKET")):
         app.images.now()
-        listed = (one for page in islice(covered_pages(app, _intake(app)), 3) for one in page)
+        listed = (
+            one for page in islice(covered_pages(app.images, _intake(app)), 3) for one in page
+        )
         images = (one.key for one in listed if named_like_image(one.key) and one.size)
         keys = list(islice(images, SAMPLES))
     refusals = [refusal for key in keys if (refusal := _refusal_to_read(app.images, key))]

@@ -13,7 +13,7 @@ SAME = "with the same Redis and the same two buckets"
 
 
 def check_dispatcher(app: App) -> Findings:
-    if not has_dispatcher(app):
+    if not has_dispatcher(app.redis, app.namespace):
         raise Problem("No dispatcher is running.", f"Start `pixmill dispatcher`, {SAME}.")
     yield ok("A dispatcher is running.")
     if (config := app.ledger.config()) and config.intake.paused:
@@ -21,7 +21,11 @@ def check_dispatcher(app: App) -> Findings:
 
 
 def check_workers(app: App) -> Findings:
-    config, processes, wanted = app.ledger.config(), app.workers.alive(), demand(app)
+    config, processes, wanted = (
+        app.ledger.config(),
+        app.workers.alive(),
+        demand(app.ledger, app.index_queue),
+    )
     for queue in (*map(Queue, config.models.stages if config else Stage), Queue.INDEX):
         serving = [process for process in processes if process.stage is queue]
         yield _queue(queue, serving, app.ledger.models_digest(), has_work=wanted[queue] > 0)
@@ -29,7 +33,7 @@ def check_workers(app: App) -> Findings:
         process.error: process.worker for process in processes if process.error
     }.items():
         yield problem(f"{worker}: {error}", "Run `pixmill doctor` on that worker's machine.")
-    for trouble in app.workers.troubles():
+    for trouble in app.workers.problems():
         yield problem(trouble, "Its log has the cause. If it stays stuck, restart it.")
     if of_index := app.index_queue.error():
         yield problem(of_index, "See the log of the worker that serves the index queue.")

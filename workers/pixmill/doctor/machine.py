@@ -4,7 +4,7 @@ from tempfile import TemporaryFile
 
 from pixmill.app import App
 from pixmill.doctor.findings import Finding, Findings, Problem, mended_by, ok, warning
-from pixmill.results.config import chosen_models, default_models
+from pixmill.results.config import default_models, models_with_settings
 from pixmill.training.catalog import load_choice
 from pixmill.worker.layout import Machine, usable_gpus
 from pixmill_models.checkpoints import Checkpoint
@@ -21,7 +21,7 @@ def check_models(app: App) -> Findings:
     _try_the_cache()
     config = app.configs.read()
     with mended_by("Mend PIXMILL_BACKBONE, PIXMILL_CAPTIONER or PIXMILL_WORDS."):
-        models = config.models if config else chosen_models(default_models(), app.settings)
+        models = config.models if config else models_with_settings(default_models(), app.settings)
     yield from map(_checkpoint, models.checkpoints(models.stages))
     for role, choice in models.chosen.items():
         with mended_by(f"Put it back, or switch away with `pixmill models use default-{role}`."):

@@ -59,7 +59,7 @@ class Maintenance:
 
     def run(self) -> None:
         """For as long as this process has the turn."""
-        with self._index_queue.maintenance.taken(wait=False) as lost:
+        with self._index_queue.maintenance.held(wait=False) as lost:
             seen, looked = None, -math.inf
             while lost and not lost.is_set():
                 state = self._index_queue.updates(), self._index_queue.compared()
@@ -70,7 +70,7 @@ class Maintenance:
 
     def step(self) -> None:
         if (table := self._index.open()) is None:
-            with self._index_queue.writing.taken():
+            with self._index_queue.writing.held():
                 table = self._writer.table()
         if table.name != self._name:
             self._name, self._compacted = table.name, (-math.inf, 0)
@@ -79,7 +79,7 @@ class Maintenance:
         self._report_purge_state(table)
         self._compare_if_due()
         with translating():
-            finish_backbone_change(self._app, table)
+            finish_backbone_change(self._app.ledger, self._index_queue, self._app.configure, table)
         self._sweep_thumbnails(table)
 
         version, updates = self._compacted
@@ -96,7 +96,7 @@ class Maintenance:
     def purge(self, table: Table) -> None:
         """Rewrite the files that hold what was deleted or replaced."""
         if config := self._app.ledger.config():
-            with self._index_queue.writing.taken():
+            with self._index_queue.writing.held():
                 drop_unused_vectors(table, [vector_column(one) for one in config.models.embedders])
         # While images arrive, the same files would have to be rewritten again and again.
         is_quiet = not self._index_queue.size()[0] and not self._app.ledger.pending()
@@ -134,7 +134,7 @@ class Maintenance:
 
     def _compact(self, table: Table, *, purge: bool) -> None:
         updates = self._index_queue.updates()
-        compact(self._index, table, lock=self._index_queue.writing.taken, purge=purge)
+        compact(self._index, table, lock=self._index_queue.writing.held, purge=purge)
         self._compacted = table.version, updates
 
     def _delete_other_tables(self, table: Table) -> None:
@@ -157,7 +157,7 @@ class Maintenance:
             return
         with translating():
             table.checkout_latest()
-        thumbnails, wanted = Thumbnails(self._app), HashedSet()
+        thumbnails, wanted = Thumbnails(self._app.images, self._app.results), HashedSet()
         for page in scan(table, "key", "etag"):
             wanted.add(thumbnails.stem(row["key"], row["etag"]) for row in page)
         thumbnails.keep_only(wanted)

@@ -1,35 +1,18 @@
 """The questions that the table is asked."""
 
 from collections.abc import Iterator
-from contextlib import contextmanager
 from typing import Any
 
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from pixmill.app import App
-from pixmill.errors import Unavailable
 from pixmill.index.filters import Filters
 from pixmill.index.rows import DECODED, vector_column
-from pixmill.index.store import Index, Table, translating
+from pixmill.index.store import Table, translating
 from pixmill.results.records import Record
 from pixmill_models.pixels import Vectors
 
 SCAN_ROWS = 1000
-
-
-@contextmanager
-def opened(app: App, index: Index) -> Iterator[Table | None]:
-    """None if there is nothing to find yet."""
-    table = index.open()
-    if table is None and any(app.records.pages()):
-        app.index_queue.mark_unverified()  # which starts such a worker, where they start on demand
-        raise Unavailable(
-            "There is no search index yet. A worker that serves the index queue builds it, "
-            "and so does `pixmill reindex`."
-        )
-    with translating():
-        yield table
 
 
 def nearest(

@@ -32,7 +32,7 @@ def rebuild(app: App, progress: Callable[[int], None]) -> int:
         for keys in writer.differences(table):
             writer.update(table, keys)
             go_on()
-        with app.index_queue.writing.taken():
+        with app.index_queue.writing.held():
             index.publish(table)
     with translating():
         return int(catch_up(app).count_rows())
@@ -44,7 +44,7 @@ def catch_up(app: App) -> Table:
     with ThreadPoolExecutor(THREADS) as threads:
         writer = IndexWriter(app, index, threads)
         while index.open() is None or not app.index_queue.is_through(moment):
-            with app.index_queue.writing.taken():
+            with app.index_queue.writing.held():
                 writer.table()
             if app.index_queue.compared() is None:
                 writer.compare()

@@ -61,6 +61,20 @@ class Index:
                 raise
             return None
 
+    @contextmanager
+    def searching(self) -> Iterator[Table | None]:
+        """Open the table for queries. Yields None if there are no records, and so no table, yet."""
+        table = self.open()
+        if table is None and any(self._app.records.pages()):
+            # Where workers start on demand, this starts one for the index queue.
+            self._app.index_queue.mark_unverified()
+            raise Unavailable(
+                "There is no search index yet. A worker that serves the index queue builds it, "
+                "and so does `pixmill reindex`."
+            )
+        with translating():
+            yield table
+
     def create(self) -> Table:
         """An empty table, which no one reads until it is published."""
         with translating():

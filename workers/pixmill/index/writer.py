@@ -32,7 +32,7 @@ class IndexWriter:
         self._app = app
         self._index = index
         self._threads = threads
-        self._thumbnails = Thumbnails(app)
+        self._thumbnails = Thumbnails(app.images, app.results)
 
     def table(self) -> Table:
         """The table in use, or an empty one in place of one that was wiped. Needs the turn."""
@@ -44,7 +44,7 @@ class IndexWriter:
     def feed(self, *, wait: bool) -> int:
         """Take one batch out of the backlog. Returns its size."""
         index_queue, token = self._app.index_queue, uuid.uuid4().hex
-        with index_queue.writing.taken(wait=wait) as lock:
+        with index_queue.writing.held(wait=wait) as lock:
             if lock is None or not (keys := index_queue.take(token, BATCH_SIZE)):
                 return 0
             # After the batch is chosen: a table published later is compared with all records.

@@ -11,10 +11,11 @@ from contextlib import suppress
 from dataclasses import dataclass, replace
 from typing import IO, Any, Literal
 
-from pixmill.app import App
 from pixmill.ingest.files import LocalFile
 from pixmill.ingest.intake import admit_uploaded
+from pixmill.results.config import Config
 from pixmill.state.entries import ObjectChange
+from pixmill.state.ledger import Ledger
 from pixmill.storage import Bucket, Conflict, Missing, Refused, Version
 
 THREADS = 8
@@ -33,19 +34,23 @@ class Upload:
 
 
 def upload(
-    app: App, files: Sequence[LocalFile], *, overwrite: bool = False
+    images: Bucket,
+    ledger: Ledger,
+    config: Config,
+    files: Sequence[LocalFile],
+    *,
+    overwrite: bool = False,
 ) -> Generator[Upload, None, None]:
     """Upload in parallel, and have each image worked on. What is there already is passed over."""
-    config = app.configure()
     rivals: defaultdict[str, list[LocalFile]] = defaultdict(list)
     for file in files:
         rivals[file.key].append(file)
 
     def send(group: list[LocalFile]) -> list[Upload]:
         # One after another, and only the first may overwrite, or they would replace each other.
-        uploads = [_upload(app.images, file, overwrite and file is group[0]) for file in group]
+        uploads = [_upload(images, file, overwrite and file is group[0]) for file in group]
         admit_uploaded(
-            app, config, [ObjectChange(key=u.key, etag=u.etag) for u in uploads if u.etag]
+            ledger, config, [ObjectChange(key=u.key, etag=u.etag) for u in uploads if u.etag]
         )
         return [replace(one, is_covered=config.intake.covers(one.key)) for one in uploads]
 

@@ -3,17 +3,17 @@
 from collections.abc import Iterator, Sequence
 from itertools import islice
 
-from pixmill.app import App
 from pixmill.stages import Stage
 from pixmill.state.entries import Entry
+from pixmill.state.ledger import Ledger
 
 # Images are worked on in order, so only the earliest of each stage are worth asking about.
 WINDOW = 1000
 
 
 class Watch:
-    def __init__(self, app: App, stages: Sequence[Stage]) -> None:
-        self._app = app
+    def __init__(self, ledger: Ledger, stages: Sequence[Stage]) -> None:
+        self._ledger = ledger
         self._stages = list(stages)
         self._added: set[str] = set()
         # Dictionaries, as sets that keep their order.
@@ -32,7 +32,7 @@ class Watch:
         """Each key that has got through a stage since the last call, well or not."""
         for index, stage in enumerate(self._stages):
             keys = list(islice(self._in[stage], WINDOW))
-            for key, entry in zip(keys, self._app.ledger.entries(keys), strict=True):
+            for key, entry in zip(keys, self._ledger.entries(keys), strict=True):
                 if self._is_through(key, entry, stage):
                     del self._in[stage][key]
                     for following in self._stages[index + 1 : index + 2]:
@@ -42,6 +42,6 @@ class Watch:
     def _is_through(self, key: str, entry: Entry | None, stage: Stage) -> bool:
         if entry is None:
             # It was deleted, unless Redis was wiped and a listing is about to bring it back.
-            return self._app.ledger.last_listing()[0] and self._app.ledger.entries([key]) == [None]
+            return self._ledger.last_listing()[0] and self._ledger.entries([key]) == [None]
         order = list(Stage)
         return not entry.is_pending or order.index(entry.stage) > order.index(stage)

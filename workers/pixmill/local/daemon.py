@@ -36,7 +36,7 @@ def _is_abandoned(home: Home) -> bool:
 def supervise(home: Home, stack: Stack, supervisor: Supervisor, stop: threading.Event) -> None:
     def keep_until(name: str, command: Command, is_ready: Callable[[], bool]) -> bool:
         while not stop.wait(0.05) and not _is_abandoned(home):
-            supervisor.keep(name, command)
+            supervisor.ensure_running(name, command)
             if is_ready():
                 return True
         return False
@@ -69,10 +69,10 @@ def supervise(home: Home, stack: Stack, supervisor: Supervisor, stop: threading.
         return
     while not _is_abandoned(home) and home.run.exists():
         for name, command in commands.items():
-            supervisor.keep(name, command)
-        supervisor.keep("worker", analyzer if home.analyze_only.exists() else worker)
+            supervisor.ensure_running(name, command)
+        supervisor.ensure_running("worker", analyzer if home.analyze_only.exists() else worker)
         for name, command in () if home.temporary.exists() else pages.items():
-            supervisor.keep(name, command)
+            supervisor.ensure_running(name, command)
         if stop.wait(0.25):
             return
 

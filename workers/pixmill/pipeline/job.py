@@ -205,7 +205,7 @@ class Job:
         # A fault of the file is no model's, unless the file had served every earlier one.
         record = self._matching_record()
         if failure.code == CRASHED or (record and record.embeddings):
-            failure = failure.model_copy(update={"models": self._models.exchangeable(self._stage)})
+            failure = failure.model_copy(update={"models": self._models.replaceable(self._stage)})
         self.write(error=failure)
         self.stay_failed(failure, Outcome.FAILED)
 

@@ -25,7 +25,7 @@ def standing_failure(record: Record, stage: Stage, models: Models, mode: Mode) -
     """The record's failure in `stage`, unless a person or a switch of models calls for a try."""
     if not record.error or not record.failed_in(stage) or mode.retries(stage):
         return None
-    return record.error if set(record.error.models) <= set(models.exchangeable(stage)) else None
+    return record.error if set(record.error.models) <= set(models.replaceable(stage)) else None
 
 
 def needs_caption(record: Record, models: Models, mode: Mode) -> bool:

@@ -9,7 +9,7 @@ import time
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from pathlib import Path
-from typing import Any
+from typing import Any, Protocol
 
 from pydantic import Field, ValidationError
 
@@ -73,7 +73,7 @@ class Models(Part):
         return [name for name in names if name]
 
     @property
-    def searched(self) -> Checkpoint:
+    def search_backbone(self) -> Checkpoint:
         """The backbone that answers searches."""
         return self.outgoing or self.backbone
 
@@ -87,13 +87,13 @@ class Models(Part):
         needs_captioner = Stage.CAPTION in stages and Role.CAPTIONER not in self.chosen
         return [self.backbone, self.captioner] if needs_captioner else [self.backbone]
 
-    def exchangeable(self, stage: Stage) -> list[str]:
+    def replaceable(self, stage: Stage) -> list[str]:
         """The models of `stage` that a switch could rid an image of."""
         if stage is Stage.CAPTION:
             return [self.caption_model]
         return [one.model for role, one in self.chosen.items() if role is not Role.CAPTIONER]
 
-    def choosing(self, choices: Mapping[Role, Choice | None]) -> "Models":
+    def with_choices(self, choices: Mapping[Role, Choice | None]) -> "Models":
         """None stands for the default. A model that was made for another backbone is refused."""
         merged = {**self.chosen, **choices}
         chosen = {role: choice for role in Role if (choice := merged.get(role))}
@@ -160,6 +160,12 @@ class Config(Part):
         return self.model_copy(update={"intake": self.intake.model_copy(update=changes)})
 
 
+class Configure(Protocol):
+    """`App.configure`: applies `edit` to the stored config, and returns the result."""
+
+    def __call__(self, edit: Callable[[Config], Config] = ...) -> Config: ...
+
+
 def outermost(prefixes: list[str]) -> list[str]:
     """Without those that lie inside another."""
     unique = sorted(set(prefixes))
@@ -177,12 +183,12 @@ def default_models() -> Models:
     )
 
 
-def chosen_models(stored: Models, settings: Settings) -> Models:
+def models_with_settings(stored: Models, settings: Settings) -> Models:
     """`stored`, with each model that `settings` names in its place."""
     changes: dict[str, Any] = {}
     if settings.backbone:
         new = changes["backbone"] = pin(settings.backbone, BACKBONES, in_use=stored.backbone)
-        old = stored.searched
+        old = stored.search_backbone
         # A folder whose weights were replaced can no longer encode a query for the old vectors.
         is_gone = old.is_folder and old.source == new.source
         changes["outgoing"] = None if is_gone or old.name == new.name else old
@@ -202,22 +208,22 @@ def chosen_models(stored: Models, settings: Settings) -> Models:
     if models.captioner != stored.captioner:
         ended[Role.CAPTIONER] = None
     try:
-        return models.choosing(ended)
+        return models.with_choices(ended)
     except ModelError as error:
         raise PixmillError(
             f"{str(error).partition('. ')[0]}. `pixmill models use default` puts it aside."
         ) from error
 
 
-def chosen(stored: Config, settings: Settings) -> Config:
+def with_settings(stored: Config, settings: Settings) -> Config:
     """`stored`, with every choice that `settings` makes. What they leave unset stays."""
     prefixes = settings.model_dump(include={"include", "exclude"}, exclude_none=True)
-    models = chosen_models(stored.models, settings)
+    models = models_with_settings(stored.models, settings)
     return stored.model_copy(update={"models": models}).with_intake(**prefixes)
 
 
 def new_config(settings: Settings, *, since: float) -> Config:
-    config = chosen(Config(models=default_models(), intake=Intake(since=since)), settings)
+    config = with_settings(Config(models=default_models(), intake=Intake(since=since)), settings)
     return config.with_models(outgoing=None)
 
 

@@ -12,7 +12,7 @@ from wsgiref.types import StartResponse, WSGIEnvironment
 from prometheus_client import CollectorRegistry, make_wsgi_app
 from redis import RedisError
 
-from pixmill.errors import PixmillError, Unavailable, explained
+from pixmill.errors import PixmillError, Unavailable, describe_error
 from pixmill.settings import Settings
 
 # Returns its answer, which becomes JSON. If it raises, the reply is 503, with the reason.
@@ -76,4 +76,4 @@ def _answer(routes: Mapping[str, Route], path: str) -> tuple[str, object]:
     try:
         return "200 OK", routes[path]()
     except (PixmillError, RedisError) as error:
-        return "503 Service Unavailable", {"detail": explained(error)}
+        return "503 Service Unavailable", {"detail": describe_error(error)}

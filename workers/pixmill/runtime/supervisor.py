@@ -36,7 +36,7 @@ class Supervisor:
         self._grace_seconds = grace_seconds
         self._children: dict[str, _Child] = {}
 
-    def keep(self, name: str, command: Command) -> None:
+    def ensure_running(self, name: str, command: Command) -> None:
         """Start `command` unless it is running. Call this often."""
         child = self._children.get(name)
         if child and child.process.poll() is None:

@@ -11,11 +11,11 @@ import pyarrow.compute as pc
 from numpy.typing import NDArray
 from pydantic import BaseModel
 
-from pixmill.app import App
 from pixmill.index import reading
 from pixmill.index.filters import Filters
 from pixmill.index.rows import DECODED
 from pixmill.index.store import Index, Table
+from pixmill.state.index_queue import IndexQueue
 from pixmill_models.duplicates import copies, fingerprints
 
 FACTS = ["key", "etag", "sha256", "bytes", "width", "height"]
@@ -40,9 +40,9 @@ class Group(BaseModel):
     images: list[Copy]
 
 
-def find_duplicates(app: App, index: Index, filters: Filters) -> list[Group]:
+def find_duplicates(index: Index, index_queue: IndexQueue, filters: Filters) -> list[Group]:
     """Those that waste the most come first. This reads no image, and deletes nothing."""
-    with app.index_queue.reading(), reading.opened(app, index) as table:
+    with index_queue.reading(), index.searching() as table:
         if table is None:
             return []
         query = table.search().where(filters.sql(DECODED)).select([*FACTS, "sketch"])
@@ -64,11 +64,11 @@ def find_duplicates(app: App, index: Index, filters: Filters) -> list[Group]:
     return sorted(groups, key=lambda group: (-group.spare_bytes, group.images[0].key))
 
 
-class KeptDuplicates:
+class DuplicatesCache:
     """The last answer. It serves for ten times as long as it took, or until the index changes."""
 
-    def __init__(self, app: App, index: Index) -> None:
-        self._app = app
+    def __init__(self, index: Index, index_queue: IndexQueue) -> None:
+        self._index_queue = index_queue
         self._index = index
         self._lock = threading.Lock()
         self._groups: list[Group] = []
@@ -84,15 +84,15 @@ class KeptDuplicates:
             if filters != self._filters or (
                 version != self._version and started > self._good_until
             ):
-                self._groups = find_duplicates(self._app, self._index, filters)
+                self._groups = find_duplicates(self._index, self._index_queue, filters)
                 self._filters, self._version = filters, version
                 self._good_until = started + 10 * (time.monotonic() - started)
             return self._groups, version != self._version
 
 
-def count_unprinted(app: App, index: Index, filters: Filters) -> int:
+def count_without_fingerprint(index: Index, filters: Filters) -> int:
     """Images whose records have no fingerprint."""
-    with reading.opened(app, index) as table:
+    with index.searching() as table:
         return 0 if table is None else int(table.count_rows(filters.sql(DECODED, "sketch IS NULL")))
 
 

@@ -71,11 +71,13 @@ def export(
 def _vector_models(models: Models) -> dict[str, str]:
     """By column. A column never mixes models, even during a change of backbone."""
     choice = models.chosen.get(Role.EMBEDDER)
-    return {"vector": models.searched.name} | ({"embedder_vector": choice.model} if choice else {})
+    return {"vector": models.search_backbone.name} | (
+        {"embedder_vector": choice.model} if choice else {}
+    )
 
 
 def _batches(app: App, filters: Filters, models: Iterable[str]) -> Iterator[pa.RecordBatch]:
-    with reading.opened(app, Index(app)) as table:
+    with Index(app).searching() as table:
         if table is not None:
             columns = [name for name in map(vector_column, models) if name in table.schema.names]
             yield from reading.batches(table, "record", *columns, where=filters.sql())

@@ -39,7 +39,7 @@ def text_queries(backbone: Checkpoint) -> TextQueries:
         return _text_queries(backbone)
 
 
-class Finder:
+class Searcher:
     """With `weak`, a search also gives the images that are too far off to count as matches."""
 
     def __init__(self, app: App) -> None:
@@ -51,7 +51,7 @@ class Finder:
         self._embedder_digest: str | None = None
 
     def browse(self, filters: Filters, paging: Paging) -> Page:
-        with reading.opened(self._app, self.index) as table:
+        with self.index.searching() as table:
             if table is None:
                 return Page(total=0)
             ids = self._kept(reading.newest_first, table, filters)
@@ -60,13 +60,13 @@ class Finder:
         return Page(hits=[Hit.of(record) for record in records], more=more, total=len(ids))
 
     def tags(self, filters: Filters) -> list[tuple[str, int]]:
-        with reading.opened(self._app, self.index) as table:
+        with self.index.searching() as table:
             return [] if table is None else self._kept(reading.tag_counts, table, filters)
 
     def by_text(self, text: str, filters: Filters, paging: Paging, *, weak: bool = False) -> Page:
         if not text.strip() or len(text) > MOST_LETTERS:
             raise BadRequest(f"A query has from 1 to {MOST_LETTERS:,} letters.")
-        backbone = self.config().models.searched
+        backbone = self.config().models.search_backbone
         queries = text_queries(backbone)
         vector = queries.vector(as_key(text))
         return self.by_vector(
@@ -112,7 +112,7 @@ class Finder:
         limit, offset = paging.limit, paging.offset
         if offset + limit > DEEPEST_RANK:
             raise BadRequest(f"A search goes down to rank {DEEPEST_RANK:,}. Narrow it, or export.")
-        with reading.opened(self._app, self.index) as table:
+        with self.index.searching() as table:
             if table is None:
                 return Page(model=model)
             # One more than the page, to tell whether another follows.
@@ -149,9 +149,9 @@ class Finder:
     def _like_models(self, config: Config) -> list[str]:
         """Those that can say what an image is like, the best first."""
         models = config.models
-        backbones = [models.searched.name, models.backbone.name]
+        backbones = [models.search_backbone.name, models.backbone.name]
         if choice := models.chosen.get(Role.EMBEDDER):
-            with reading.opened(self._app, self.index) as table:
+            with self.index.searching() as table:
                 if table is not None and self._has_all(table, config, choice.model):
                     return [choice.model, *backbones]
         return backbones
@@ -159,10 +159,10 @@ class Finder:
     def _has_all(self, table: Table, config: Config, model: str) -> bool:
         models_digest, backbone = (
             f"{config.revision}:{config.models.models_digest}",
-            config.models.searched.name,
+            config.models.search_backbone.name,
         )
         if self._embedder_digest != models_digest and is_complete(
-            self._app, table, config, model=model, replacing=backbone
+            self._app.ledger, self._app.index_queue, table, config, model=model, replacing=backbone
         ):
             self._embedder_digest = models_digest
         return self._embedder_digest == models_digest
@@ -173,7 +173,9 @@ class Finder:
         if choice and is_chosen:
             embedder = load_choice(self._app.model_store, choice, "cpu")
         else:
-            checkpoint = models.backbone if model == models.backbone.name else models.searched
+            checkpoint = (
+                models.backbone if model == models.backbone.name else models.search_backbone
+            )
             embedder = load_backbone(checkpoint, device="cpu", precision=settings.precision)
         if square := embedder.square:
             given = square.fit(decode(data, side=square.side, max_pixels=settings.max_pixels))
@@ -184,4 +186,6 @@ class Finder:
 
 
 def _likeness(model: str, models: Models) -> MatchThresholds:
-    return LIKENESS if model in (models.backbone.name, models.searched.name) else NO_THRESHOLDS
+    return (
+        LIKENESS if model in (models.backbone.name, models.search_backbone.name) else NO_THRESHOLDS
+    )

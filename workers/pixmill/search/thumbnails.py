@@ -8,9 +8,8 @@ from enum import StrEnum
 
 from PIL import Image
 
-from pixmill.app import App
-from pixmill.results.records import Record
-from pixmill.storage import Conflict, Missing
+from pixmill.results.records import Record, Records
+from pixmill.storage import Bucket, Conflict, Missing
 from pixmill_models.decoding import Picture, decode
 
 QUALITY = 82
@@ -25,42 +24,41 @@ LONGEST_SIDE = {Size.SMALL: 480, Size.LARGE: 1600}
 
 
 class Thumbnails:
-    def __init__(self, app: App) -> None:
-        self._app = app
-        self._prefix = f"thumbnails/{app.images.name}/"
+    def __init__(self, images: Bucket, results: Bucket) -> None:
+        self._images = images
+        self._results = results
+        self._prefix = f"thumbnails/{images.name}/"
 
-    def kept(self, record: Record, size: Size) -> bytes | None:
+    def cached(self, record: Record, size: Size) -> bytes | None:
         try:
-            return self._app.results.read(self._name(record.source.key, record.source.etag, size))[
-                1
-            ]
+            return self._results.read(self._name(record.source.key, record.source.etag, size))[1]
         except Missing:
             return None
 
-    def get(self, record: Record, size: Size) -> bytes:
+    def get(self, record: Record, size: Size, *, records: Records, max_pixels: int) -> bytes:
         """A JPEG of the version that `record` describes: upright, sRGB, and with no metadata."""
-        if jpeg := self.kept(record, size):
+        if jpeg := self.cached(record, size):
             return jpeg
         source = record.source
-        jpeg = _shrunk(self._picture(record, size), LONGEST_SIDE[size])
+        jpeg = _shrunk(self._picture(record, size, max_pixels), LONGEST_SIDE[size])
         with suppress(Conflict):
             name = self._name(source.key, source.etag, size)
-            self._app.results.write(name, jpeg, replacing=None, content_type="image/jpeg")
+            self._results.write(name, jpeg, replacing=None, content_type="image/jpeg")
         # The index may have dropped this version's thumbnails while it was being made.
-        latest = self._app.records.read(source.key).record
+        latest = records.read(source.key).record
         if latest is None or latest.source.etag != source.etag:
             self.drop(source.key, source.etag)
         return jpeg
 
     def drop(self, key: str, etag: str) -> None:
         for size in Size:
-            self._app.results.delete(self._name(key, etag, size))
+            self._results.delete(self._name(key, etag, size))
 
     def keep_only(self, stems: Container[str]) -> None:
-        for page in self._app.results.pages(self._prefix):
+        for page in self._results.pages(self._prefix):
             for version in page:
                 if version.key.rpartition("-")[0] not in stems:
-                    self._app.results.delete(version.key)
+                    self._results.delete(version.key)
 
     def stem(self, key: str, etag: str) -> str:
         return self._prefix + hashlib.sha256(f"{etag} {key}".encode()).hexdigest()[:32]
@@ -68,16 +66,16 @@ class Thumbnails:
     def _name(self, key: str, etag: str, size: Size) -> str:
         return f"{self.stem(key, etag)}-{size}.jpg"
 
-    def _picture(self, record: Record, size: Size) -> Picture:
+    def _picture(self, record: Record, size: Size, max_pixels: int) -> Picture:
         # Only what a worker has decoded, and lived, is decoded here.
         if record.image is None:
             raise Missing(f"'{record.source.key}' could not be read as an image.")
-        with self._app.images.open(record.source.key) as (version, body):
+        with self._images.open(record.source.key) as (version, body):
             if version.etag != record.source.etag:
                 raise Missing(f"'{version.key}' has changed, and is waiting for a worker.")
             data = body.read()
         pixels = record.image.width * record.image.height
-        most = max(pixels, self._app.settings.max_pixels)
+        most = max(pixels, max_pixels)
         return decode(data, side=LONGEST_SIDE[size], max_pixels=most)
 
 

@@ -16,11 +16,11 @@ class RedisLock:
         self._key = key
         self._seconds = seconds
 
-    def is_taken(self) -> bool:
+    def is_held(self) -> bool:
         return bool(self._redis.exists(self._key))
 
     @contextmanager
-    def taken(self, *, wait: bool = True) -> Iterator[threading.Event | None]:
+    def held(self, *, wait: bool = True) -> Iterator[threading.Event | None]:
         """Yields an event that is set once the turn is lost, or None if another process has it."""
         lock = self._redis.lock(self._key, self._seconds, sleep=0.02, thread_local=False)
         if not lock.acquire(blocking=wait):

@@ -46,7 +46,7 @@ class WorkerRegistry:
     def __init__(self, redis: Redis, namespace: str) -> None:
         self._redis: Any = redis
         self._key = f"{namespace}slots"
-        self._troubles = f"{namespace}troubles"
+        self._problems_key = f"{namespace}troubles"
 
     def report(self, process: ProcessInfo) -> None:
         seen = process.model_copy(update={"seen": self._redis.time()[0]})
@@ -62,14 +62,14 @@ class WorkerRegistry:
         if processes:
             self._redis.hdel(self._key, *(process.name for process in processes))
 
-    def report_troubles(self, troubles: Iterable[str]) -> None:
+    def report_problems(self, problems: Iterable[str]) -> None:
         """What a dispatcher's or a worker's own health check finds, for `doctor` to tell."""
-        for trouble in troubles:
-            self._redis.zadd(self._troubles, {trouble: self._redis.time()[0]})
+        for problem in problems:
+            self._redis.zadd(self._problems_key, {problem: self._redis.time()[0]})
 
-    def troubles(self) -> list[str]:
-        self._redis.zremrangebyscore(self._troubles, 0, self._redis.time()[0] - SILENCE_SECONDS)
-        return list(self._redis.zrange(self._troubles, 0, -1))
+    def problems(self) -> list[str]:
+        self._redis.zremrangebyscore(self._problems_key, 0, self._redis.time()[0] - SILENCE_SECONDS)
+        return list(self._redis.zrange(self._problems_key, 0, -1))
 
 
 def ready(

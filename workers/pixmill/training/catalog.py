@@ -94,12 +94,12 @@ def use(app: App, name: str, *, captions: bool | None) -> tuple[Models, Models]:
     if not choices:
         role, choice = find_choice(app.model_store, name, before)
         choices = {role: choice}
-        before.choosing(choices)
+        before.with_choices(choices)
         _try_out(load_choice(app.model_store, choice, "cpu"), role, before)
     switched = {} if captions is None else {"captions": captions}
 
     def edit(config: Config) -> Config:
-        models = config.models.choosing(choices).model_copy(update=switched)
+        models = config.models.with_choices(choices).model_copy(update=switched)
         return config.model_copy(update={"models": models})
 
     return before, app.configure(edit).models

@@ -148,7 +148,7 @@ def _choice(model_store: ModelStore | None, models: Models, role: Role, name: st
     if roles is None:
         found, choice = find_choice(model_store, name, models)
         roles = [found]
-        models.choosing({found: choice})
+        models.with_choices({found: choice})
     if role not in roles:
         raise PixmillError(f"'{name}' is no {role}. Its role is {roles[0]}.")
     return choice

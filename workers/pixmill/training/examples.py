@@ -101,7 +101,7 @@ def _local_path(name: str, folders: tuple[Path, ...]) -> Path | None:
 
 
 def _object(app: App, name: str) -> Object | None:
-    key = key_or_prefix(app, name)
+    key = key_or_prefix(name, app.settings.image_bucket)
     try:
         is_legal = 0 < len(key.encode()) <= MAX_KEY_BYTES
         return Object(app, key, app.images.version(key).etag) if is_legal else None

@@ -7,7 +7,7 @@ from fastapi import Depends, Query, Request
 from pixmill.app import App
 from pixmill.index.filters import Filters
 from pixmill.search.hits import MOST_HITS
-from pixmill.search.searcher import Finder
+from pixmill.search.searcher import Searcher
 from pixmill.storage.keys import MAX_KEY_BYTES
 
 
@@ -16,9 +16,9 @@ async def _app(request: Request) -> App:
     return app
 
 
-async def _finder(request: Request) -> Finder:
-    finder: Finder = request.app.state.finder
-    return finder
+async def _searcher(request: Request) -> Searcher:
+    searcher: Searcher = request.app.state.searcher
+    return searcher
 
 
 async def _filters(
@@ -31,7 +31,7 @@ async def _filters(
 
 
 TheApp = Annotated[App, Depends(_app)]
-TheFinder = Annotated[Finder, Depends(_finder)]
+TheSearcher = Annotated[Searcher, Depends(_searcher)]
 Filtered = Annotated[Filters, Depends(_filters)]
 Key = Annotated[str, Query(min_length=1, max_length=MAX_KEY_BYTES, description="An image's key.")]
 Limit = Annotated[int, Query(ge=1, le=MOST_HITS)]

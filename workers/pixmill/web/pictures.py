@@ -35,13 +35,18 @@ async def thumbnail(
     etag: Annotated[str, Query(description="The image's. It lets a browser keep the reply.")] = "",
 ) -> Response:
     """An upright JPEG with no metadata, of up to 480 or 1,600 pixels a side."""
-    found, thumbnails = await run_in_threadpool(app.records.existing, key), Thumbnails(app)
-    if not (jpeg := await run_in_threadpool(thumbnails.kept, found, size)):
+    found, thumbnails = (
+        await run_in_threadpool(app.records.existing, key),
+        Thumbnails(app.images, app.results),
+    )
+    if not (jpeg := await run_in_threadpool(thumbnails.cached, found, size)):
         # Those that wait hold no thread, and most have been scrolled past by their turn.
         async with request.app.state.decoders:
             if await request.is_disconnected():
                 return Response(status_code=204)
-            jpeg = await run_in_threadpool(thumbnails.get, found, size)
+            jpeg = await run_in_threadpool(
+                thumbnails.get, found, size, records=app.records, max_pixels=app.settings.max_pixels
+            )
     kept = {"Cache-Control": f"private, max-age={BROWSER_SECONDS}"}
     return Response(
         jpeg, media_type="image/jpeg", headers=kept if etag == found.source.etag else {}

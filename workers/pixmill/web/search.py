@@ -8,7 +8,7 @@ from pydantic import BaseModel
 from pixmill.errors import BadRequest
 from pixmill.search.duplicates import Group
 from pixmill.search.hits import Page, Paging
-from pixmill.web.parts import Filtered, Limit, Offset, TheFinder
+from pixmill.web.parts import Filtered, Limit, Offset, TheSearcher
 
 router = APIRouter(tags=["finding"])
 
@@ -29,7 +29,7 @@ class Duplicates(BaseModel):
 
 @router.get("/images")
 def images(
-    finder: TheFinder,
+    searcher: TheSearcher,
     filters: Filtered,
     q: Annotated[str, Query(description="What the picture shows.")] = "",
     like: Annotated[str, Query(description="The key of an image to find others like.")] = "",
@@ -42,18 +42,20 @@ def images(
     if q.strip() and like:
         raise BadRequest("Give q or like, not both.")
     if q.strip():
-        return finder.by_text(q, filters, paging, weak=weak)
+        return searcher.by_text(q, filters, paging, weak=weak)
     return (
-        finder.by_key(like, filters, paging, weak=weak) if like else finder.browse(filters, paging)
+        searcher.by_key(like, filters, paging, weak=weak)
+        if like
+        else searcher.browse(filters, paging)
     )
 
 
 @router.get("/tags")
 def tags(
-    finder: TheFinder, filters: Filtered, limit: Annotated[int, Query(ge=1)] = 100
+    searcher: TheSearcher, filters: Filtered, limit: Annotated[int, Query(ge=1)] = 100
 ) -> list[TagCount]:
     """The commonest tags among the images that pass the filters."""
-    return [TagCount(tag=tag, count=count) for tag, count in finder.tags(filters)[:limit]]
+    return [TagCount(tag=tag, count=count) for tag, count in searcher.tags(filters)[:limit]]
 
 
 @router.get("/duplicates")

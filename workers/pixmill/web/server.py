@@ -14,11 +14,11 @@ from fastapi.staticfiles import StaticFiles
 from redis import RedisError
 
 from pixmill.app import App
-from pixmill.errors import BadRequest, PixmillError, explained
+from pixmill.errors import BadRequest, PixmillError, describe_error
 from pixmill.runtime.logs import redact
 from pixmill.runtime.loops import repeat
-from pixmill.search.duplicates import KeptDuplicates
-from pixmill.search.searcher import Finder, text_queries
+from pixmill.search.duplicates import DuplicatesCache
+from pixmill.search.searcher import Searcher, text_queries
 from pixmill.storage import Missing, Refused
 from pixmill.web import guard, pictures, search, work
 from pixmill_models.formats import BadImage
@@ -72,8 +72,8 @@ def run_web(app: App, *, host: str | None, port: int | None) -> None:
 def create_api(app: App) -> FastAPI:
     # FastAPI's pages about the API load their scripts from another host.
     api = FastAPI(title="Pixmill", version=version("pixmill"), docs_url=None, redoc_url=None)
-    api.state.app, api.state.finder = app, Finder(app)
-    api.state.duplicates = KeptDuplicates(app, api.state.finder.index)
+    api.state.app, api.state.searcher = app, Searcher(app)
+    api.state.duplicates = DuplicatesCache(api.state.searcher.index, app.index_queue)
     api.state.decoders = asyncio.Semaphore(DECODERS)
     for module in (search, pictures, work, guard):
         api.include_router(module.router, prefix="/api")
@@ -91,7 +91,7 @@ def create_api(app: App) -> FastAPI:
 
 def _explain(_: Request, error: Exception) -> JSONResponse:
     status = next(status for kind, status in STATUSES.items() if isinstance(error, kind))
-    detail = redact(explained(error))
+    detail = redact(describe_error(error))
     return JSONResponse({"detail": detail.encode(errors="replace").decode()}, status)
 
 
@@ -115,9 +115,9 @@ async def _ready(request: Request) -> JSONResponse:
 
 def _warm_up(api: FastAPI) -> None:
     """Load the text tower, and download the next one before it takes over."""
-    models = api.state.finder.config().models
+    models = api.state.searcher.config().models
     try:
-        text_queries(models.searched)
+        text_queries(models.search_backbone)
         api.state.is_warm = True
         models.backbone.folder(show_progress=False)
     except ModelError as error:

@@ -78,7 +78,9 @@ def retry(app: TheApp, which: Retry) -> Queued:
     """Try failed images again."""
     is_none = which.keys == []
     return Queued(
-        queued=0 if is_none else intake.retry(app, keys=which.keys or [], prefix="", code=None)
+        queued=0
+        if is_none
+        else intake.retry(app.ledger, keys=which.keys or [], prefix="", code=None)
     )
 
 
@@ -110,7 +112,7 @@ def _store(app: App, file: LocalFile) -> Uploaded:
         raise BadRequest("PIXMILL_INCLUDE or PIXMILL_EXCLUDE keeps Pixmill away from that key.")
     if not is_image(file.path, name=file.key):
         raise HTTPException(415, "That is not an image.")
-    (sent,) = send(app, [file])
+    (sent,) = send(app.images, app.ledger, app.configure(), [file])
     if sent.error:
         raise HTTPException(502, sent.error.replace(str(file.path), file.key))
     return Uploaded(key=sent.key, action="unchanged" if sent.action == "unchanged" else "uploaded")

@@ -6,14 +6,15 @@ Redis is not at fault, and a restart would not help it.
 """
 
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
-from redis import RedisError
+from redis import Redis, RedisError
 
-from pixmill.app import App
-from pixmill.celery_app import START_SECONDS, queue_name
-from pixmill.state.worker_registry import SILENCE_SECONDS
+from pixmill.celery_app import START_SECONDS
+from pixmill.settings import Settings
+from pixmill.stages import Queue
+from pixmill.state.worker_registry import SILENCE_SECONDS, WorkerRegistry
 from pixmill.worker.heartbeat import Heartbeat, read_heartbeats
 from pixmill.worker.layout import Pool
 
@@ -56,7 +57,7 @@ class PoolHealth:
         change = CHECK_SECONDS if is_stalling else -CHECK_SECONDS
         self._stalled_seconds = max(0, self._stalled_seconds + change)
 
-    def excuse(self) -> None:
+    def reset(self) -> None:
         self._stalled_seconds = self._absent_seconds = 0
 
     def _is_occupied(self, heartbeat: Heartbeat, now: float) -> bool:
@@ -66,30 +67,38 @@ class PoolHealth:
 
 
 class Health:
-    def __init__(self, app: App) -> None:
-        self._app = app
+    def __init__(
+        self,
+        settings: Settings,
+        redis: Redis,
+        workers: WorkerRegistry,
+        queue_name: Callable[[Queue], str],
+    ) -> None:
+        self._settings = settings
+        self._redis: Any = redis
+        self._workers = workers
+        self._queue_name = queue_name
         self._pools: dict[Pool, PoolHealth] = {}
         self._has_redis = True
 
     def watch(self, pools: Sequence[Pool]) -> None:
-        limits = self._app.settings.model_dump(include={"stall_seconds", "time_limit"})
+        limits = self._settings.model_dump(include={"stall_seconds", "time_limit"})
         self._pools = {pool: PoolHealth(**limits) for pool in pools}
 
     def of(self, pool: Pool) -> PoolHealth:
         return self._pools[pool]
 
     def check(self) -> None:
-        redis: Any = self._app.redis
         try:
             for pool, health in self._pools.items():
-                messages = redis.llen(queue_name(self._app, pool.queue))
+                messages = self._redis.llen(self._queue_name(pool.queue))
                 health.check(read_heartbeats(pool), messages=messages, now=time.monotonic())
-            self._app.workers.report_troubles(self.stuck())
+            self._workers.report_problems(self.stuck())
             self._has_redis = True
         except RedisError:
             self._has_redis = False
             for health in self._pools.values():
-                health.excuse()
+                health.reset()
 
     def stuck(self) -> Iterator[str]:
         for pool, health in self._pools.items():

@@ -6,6 +6,7 @@ import socket
 import sys
 import uuid
 from contextlib import suppress
+from functools import partial
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
@@ -14,6 +15,7 @@ from prometheus_client.multiprocess import MultiProcessCollector
 from redis import RedisError
 
 from pixmill.app import App
+from pixmill.celery_app import queue_name
 from pixmill.errors import PixmillError
 from pixmill.runtime.endpoints import probe, serve
 from pixmill.runtime.loops import repeat, stop_signal
@@ -32,7 +34,8 @@ def run_worker(app: App, queues: list[Queue]) -> None:
     gpus = [] if queues == [Queue.INDEX] else usable_gpus(app.settings)
     name = f"{socket.gethostname()}-{uuid.uuid4().hex[:6]}"
     supervisor = Supervisor(grace_seconds=app.settings.grace_seconds)
-    health, registry = Health(app), CollectorRegistry()
+    health = Health(app.settings, app.redis, app.workers, partial(queue_name, app))
+    registry = CollectorRegistry()
     with TemporaryDirectory(prefix="pixmill-worker-") as folder:
         MultiProcessCollector(registry, folder)
         if gpus:
@@ -64,8 +67,8 @@ def _keep(supervisor: Supervisor, pool: Pool, health: PoolHealth) -> None:
     if health.needs_restart:
         log.error("%s has stopped taking work. Restarting it.", _title(pool))
         supervisor.stop(_title(pool))
-        health.excuse()
-    supervisor.keep(_title(pool), _command(pool))
+        health.reset()
+    supervisor.ensure_running(_title(pool), _command(pool))
 
 
 def _title(pool: Pool) -> str:
