@@ -60,7 +60,8 @@ def test_a_worker_that_stops_consuming_is_not_live_and_restarts_its_pool(fleet):
 
     eventually(lambda: health(worker) == (503, 503))
     assert fleet.status().stages["analyze"].processes == 1
-    eventually(lambda: "has stopped taking work" in str(list(check_workers(fleet.app))))
+    parts = fleet.app.ledger, fleet.app.workers, fleet.app.index_queue
+    eventually(lambda: "has stopped taking work" in str(list(check_workers(*parts))))
     fleet.wait_for_counts(done=1)
     eventually(lambda: health(worker) == (200, 200))
     assert not consumer.is_running()

@@ -13,10 +13,15 @@ from harness.pictures import picture
 from harness.proxy import s3_error
 from harness.small_models import prepared_backbone, trained_on_colours
 from pixmill.errors import PixmillError
-from pixmill.training.catalog import use
+from pixmill.training import catalog
 from pixmill_models.runtime.errors import ModelError
 
 DOCS = Path(__file__).parents[2] / "docs"
+
+
+def use(app, name):
+    before = app.stored_config().models
+    return catalog.use(app.model_store, app.configure, before, name, captions=None)
 
 
 @pytest.fixture(scope="module")
@@ -64,7 +69,7 @@ def test_a_choice_outlives_redis_and_a_dispatcher_that_restarts_with_its_words(
     (words := tmp_path / "words.txt").write_text("cat\ndog\n")
     fleet.dispatcher(words=words).kill()
     fleet.app.model_store.save(head, overwrite=False)
-    use(fleet.app, "mine", captions=None)
+    use(fleet.app, "mine")
     fleet.app.redis.flushall()
 
     fleet.dispatcher(words=words).kill()
@@ -78,16 +83,16 @@ def test_a_choice_outlives_redis_and_a_dispatcher_that_restarts_with_its_words(
 def test_a_head_and_another_backbone_are_never_put_together(fleet, head, tmp_path, small_backbone):
     other = prepared_backbone(tmp_path / "other", seed=1)
     fleet.app.model_store.save(head, overwrite=False)
-    use(fleet.app, "mine", captions=None)
+    use(fleet.app, "mine")
 
     changed = fleet.cli("dispatcher", backbone=other)
     assert changed.returncode == 1
     assert "'mine' was made for the backbone small-siglip@" in changed.stderr
 
-    use(fleet.app, "default", captions=None)
+    use(fleet.app, "default")
     fleet.dispatcher(backbone=other)
     with pytest.raises(ModelError, match="cannot run on other@"):
-        use(fleet.app, "mine", captions=None)
+        use(fleet.app, "mine")
     assert fleet.app.configs.read().models.chosen == {}
 
 
@@ -97,7 +102,7 @@ def test_a_name_is_not_taken_silently_and_the_fleet_keeps_its_revision(
     model_store = fleet.app.model_store
     later = trained_on_colours("tagger", tmp_path / "data", small_backbone, epochs=1)
     model_store.save(head, overwrite=False)
-    _, models = use(fleet.app, "mine", captions=None)
+    models = use(fleet.app, "mine")
 
     with pytest.raises(PixmillError, match="took the name 'mine'"):
         model_store.save(later, overwrite=False)
@@ -109,7 +114,7 @@ def test_a_name_is_not_taken_silently_and_the_fleet_keeps_its_revision(
     assert "An earlier 'mine' is in use" in fleet.cli("models", "list").stderr
     earlier = f"mine@{head.card.revision[:12]}"
     assert f"models use {earlier}` goes back" in fleet.cli("models", "use", "mine").stdout
-    assert use(fleet.app, earlier, captions=None)[1] == models
+    assert use(fleet.app, earlier) == models
 
 
 @pytest.mark.parametrize(
@@ -131,7 +136,7 @@ def test_a_damaged_or_newer_model_is_refused_before_any_worker_meets_it(
     fleet.s3.put_object(Bucket=fleet.results, Key=key, Body=damage(fleet.app.results.read(key)[1]))
 
     with pytest.raises(ModelError, match=message):
-        use(fleet.app, "mine", captions=None)
+        use(fleet.app, "mine")
     assert fleet.app.configs.read().models.chosen == {}
 
 

@@ -10,7 +10,9 @@ from pixmill.app import App
 from pixmill.results.config import Config
 from pixmill.stages import Queue, Stage
 from pixmill.state.entries import State
-from pixmill.state.worker_registry import ProcessInfo, ready
+from pixmill.state.index_queue import IndexQueue
+from pixmill.state.ledger import Ledger
+from pixmill.state.worker_registry import ProcessInfo, WorkerRegistry, ready
 
 INDEX_PATIENCE_SECONDS = 60
 
@@ -73,7 +75,7 @@ def read_status(app: App, prefix: str = "") -> Status:
     is_listed, older = app.ledger.last_listing()
     counts = app.ledger.counts(prefix)
     processes = app.workers.alive()
-    index = _index(app, config, processes)
+    index = _index(app.index_queue, config, processes)
 
     def total(*states: State) -> int:
         return sum(counts[state, stage] for state in states for stage in Stage)
@@ -102,10 +104,15 @@ def read_status(app: App, prefix: str = "") -> Status:
     )
 
 
-def index_catching_up(app: App) -> Iterator[IndexStatus]:
+def follow_index(
+    ledger: Ledger, workers: WorkerRegistry, index_queue: IndexQueue
+) -> Iterator[IndexStatus]:
     """Ends when the index has what the records hold now, or when no worker is getting it there."""
-    moment, last, stuck_since = app.index_queue.now_ms(), None, 0.0
-    while not app.index_queue.is_through(moment) and (index := read_index_status(app)).processes:
+    moment, last, stuck_since = index_queue.now_ms(), None, 0.0
+    while not index_queue.is_through(moment):
+        index = read_index_status(ledger, workers, index_queue)
+        if not index.processes:
+            return
         # A comparison takes long, and shows no progress.
         if index.updates != last or not (index.compared or index.error):
             last, stuck_since = index.updates, time.monotonic()
@@ -115,20 +122,24 @@ def index_catching_up(app: App) -> Iterator[IndexStatus]:
         time.sleep(0.1)
 
 
-def read_index_status(app: App) -> IndexStatus:
-    return _index(app, app.ledger.config(), app.workers.alive())
+def read_index_status(
+    ledger: Ledger, workers: WorkerRegistry, index_queue: IndexQueue
+) -> IndexStatus:
+    return _index(index_queue, ledger.config(), workers.alive())
 
 
-def _index(app: App, config: Config | None, processes: list[ProcessInfo]) -> IndexStatus:
-    waiting, lag = app.index_queue.size()
+def _index(
+    index_queue: IndexQueue, config: Config | None, processes: list[ProcessInfo]
+) -> IndexStatus:
+    waiting, lag = index_queue.size()
     outgoing = config.models.outgoing if config else None
     return IndexStatus(
         waiting=waiting,
         lag=lag,
-        compared=app.index_queue.compared() is not None,
+        compared=index_queue.compared() is not None,
         processes=len(ready(processes, Queue.INDEX)),
-        updates=app.index_queue.updates(),
-        error=app.index_queue.error(),
+        updates=index_queue.updates(),
+        error=index_queue.error(),
         outgoing=outgoing.name if outgoing else None,
     )
 

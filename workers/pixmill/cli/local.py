@@ -23,7 +23,7 @@ def up(captions: Captions = None, words: Words = None, as_json: AsJson = False) 
     was_up, outside = stack.is_up(home), os.environ.get("PIXMILL_REDIS_URL")
     app, config = bring_up(home, temporary=False)
     try:
-        wait_for_worker(home, app, config.models.stages)
+        wait_for_worker(home, app.ledger, app.workers, config.models.stages)
     except BaseException:
         if not was_up:
             stack.down(home)

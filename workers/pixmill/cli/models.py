@@ -22,7 +22,8 @@ def list_(as_json: AsJson = False) -> None:
     """List the default models, trained ones and those that packages add. A * marks those in use."""
     from pixmill.training.catalog import list_models
 
-    listed = list(list_models(open_app(), remark=remark))
+    app = open_app()
+    listed = list(list_models(app.model_store, app.stored_config().models, remark=remark))
     width = max(len(one.name) for one in listed)
     lines = [
         f"{'*' if one.in_use else ' '} {one.name:{width}}  {one.role:9}  {one.method:10}  "
@@ -47,7 +48,9 @@ def use(
     from pixmill.training import catalog
     from pixmill_models.runtime.names import Role
 
-    before, after = catalog.use(open_app(), name, captions=captions)
+    app = open_app()
+    before = app.stored_config().models
+    after = catalog.use(app.model_store, app.configure, before, name, captions=captions)
     was, now = (
         {role: one.chosen[role].name if role in one.chosen else f"default-{role}" for role in Role}
         for one in (before, after)

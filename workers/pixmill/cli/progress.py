@@ -14,7 +14,7 @@ from pixmill.errors import PixmillError
 from pixmill.ingest.files import LocalFile
 from pixmill.ingest.upload import upload
 from pixmill.ingest.watch import Watch
-from pixmill.results.records import Record
+from pixmill.results.records import Record, Records
 from pixmill.stages import Stage
 from pixmill.status import read_status
 
@@ -77,14 +77,19 @@ def _lines(key: str, record: Record | None, stage: Stage) -> Iterator[str]:
 
 
 def present(
-    app: App, keys: Sequence[str], stages: Sequence[Stage], *, out: Path | None, as_json: bool
+    records: Records,
+    keys: Sequence[str],
+    stages: Sequence[Stage],
+    *,
+    out: Path | None,
+    as_json: bool,
 ) -> int:
     """Write the records where they are wanted, and sum up. Returns how many images failed."""
     failed = 0
     printed = []
     with ExitStack() as opened:
         lines = out and opened.enter_context(out.open("w", encoding="utf-8"))
-        for key, record in _records(app, keys):
+        for key, record in _records(records, keys):
             if record is None or _is_unfinished(record, stages):
                 complain(f"{key} was not finished: it was cancelled, deleted or left out.")
             failed += (
@@ -108,9 +113,9 @@ def _is_unfinished(record: Record, stages: Sequence[Stage]) -> bool:
     return not last and not record.error
 
 
-def _records(app: App, keys: Sequence[str]) -> Iterator[tuple[str, Record | None]]:
+def _records(records: Records, keys: Sequence[str]) -> Iterator[tuple[str, Record | None]]:
     with ThreadPoolExecutor(8) as threads:
         for start in range(0, len(keys), 256):
             page = keys[start : start + 256]
-            for key, stored in zip(page, threads.map(app.records.read, page), strict=True):
+            for key, stored in zip(page, threads.map(records.read, page), strict=True):
                 yield key, stored.record

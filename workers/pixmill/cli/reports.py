@@ -54,16 +54,18 @@ def _wait(app: "App", prefix: str) -> "Status":
                     remark(obstacle)
             time.sleep(0.25)
     wait_for_index(app)
-    return now.model_copy(update={"index": read_index_status(app)})
+    return now.model_copy(
+        update={"index": read_index_status(app.ledger, app.workers, app.index_queue)}
+    )
 
 
 def wait_for_index(app: "App") -> None:
-    from pixmill.status import index_catching_up
+    from pixmill.status import follow_index
 
     told = None
     with progress() as bars:
         bar = bars.add_task("Indexing", total=None, note="")
-        for index in index_catching_up(app):
+        for index in follow_index(app.ledger, app.workers, app.index_queue):
             bars.update(bar, note=f"{index.waiting:,} left")
             if index.error and index.error != told:
                 remark(told := index.error)

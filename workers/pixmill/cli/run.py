@@ -62,10 +62,10 @@ def run(
                 remark(choice)
             if not was_up:
                 app.ledger.demote_waiting()
-            wait_for_worker(home, app, [Stage.ANALYZE])
+            wait_for_worker(home, app.ledger, app.workers, [Stage.ANALYZE])
             keys, unsent = follow(app, found.images, stages, quietly=as_json)
             wait_for_index(app)
-            failed = present(app, keys, stages, out=out, as_json=as_json)
+            failed = present(app.records, keys, stages, out=out, as_json=as_json)
     except KeyboardInterrupt:
         remark("Stopping. What is done is kept, and the same command resumes.")
         raise typer.Exit(130) from None

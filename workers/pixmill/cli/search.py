@@ -20,7 +20,9 @@ from pixmill.errors import PixmillError
 if TYPE_CHECKING:
     from pixmill.app import App
     from pixmill.index.filters import Filters
+    from pixmill.results.records import Records
     from pixmill.search.hits import Hit
+    from pixmill.status import IndexStatus
 
 Tags = Annotated[
     list[str] | None, typer.Option("--tag", help="Only images with this tag. May be repeated.")
@@ -63,13 +65,14 @@ def search(
     spare_the_cores()
     from pixmill.ingest.intake import key_or_prefix
     from pixmill.search.hits import Paging
+    from pixmill.status import read_index_status
 
     if words and like is not None:
         raise PixmillError("Search by words or with --like, not both.")
     if not words and like is None and not (tags or prefix or since or until):
         raise PixmillError("Say what to look for: words, --like, or a filter such as --tag.")
     paging, app = Paging(limit=limit, offset=offset), open_app()
-    filters = _filters(app, tags, prefix, since, until)
+    filters = _filters(app.settings.image_bucket, tags, prefix, since, until)
 
     from pixmill.search.searcher import Searcher
 
@@ -78,12 +81,10 @@ def search(
         page = searcher.by_text(" ".join(words), filters, paging, weak=weak)
     elif like is None:
         page = searcher.browse(filters, paging)
-    elif _means_file(app, like):
+    elif _means_file(app.records, like, key := key_or_prefix(like, app.settings.image_bucket)):
         page = searcher.by_file(Path(like), filters, paging, weak=weak)
     else:
-        page = searcher.by_key(
-            key_or_prefix(like, app.settings.image_bucket), filters, paging, weak=weak
-        )
+        page = searcher.by_key(key, filters, paging, weak=weak)
 
     report([hit.model_dump() for hit in page.hits], *map(_line, page.hits), as_json=as_json)
     if page.more:
@@ -93,7 +94,7 @@ def search(
         remark(f"{verdict} --weak shows the closest images all the same.")
     elif not page.hits:
         remark("No more images." if offset else "No image matches.")
-    if lag := _lag(app):
+    if lag := _lag_warning(read_index_status(app.ledger, app.workers, app.index_queue)):
         remark(lag)
 
 
@@ -109,7 +110,7 @@ def duplicates(
     from pixmill.search.duplicates import count_without_fingerprint, find_duplicates
 
     app = open_app()
-    filters = _filters(app, tags, prefix, since, until)
+    filters = _filters(app.settings.image_bucket, tags, prefix, since, until)
     _catch_up(app)
     groups, lines = find_duplicates(Index(app), app.index_queue, filters), []
     for group in groups:
@@ -148,6 +149,7 @@ def export(
     as_json: AsJson = False,
 ) -> None:
     """Write a row for each image, with its tags, caption and vector."""
+    from pixmill.index.store import Index
     from pixmill.search.export import export as write
 
     out = None if out == Path("-") else out
@@ -162,16 +164,18 @@ def export(
     elif as_json or (format is Format.PARQUET and sys.stdout.isatty()):
         raise PixmillError("Name a file to write the rows to.")
     app = open_app()
-    filters = _filters(app, tags, prefix, since, until)
+    filters = _filters(app.settings.image_bucket, tags, prefix, since, until)
     _catch_up(app)
+    has_vectors = format is not Format.CSV if vectors is None else vectors
     with _writing(out) as file, progress() as bars:
         bar = bars.add_task("Exporting", total=None, note="")
         rows = write(
-            app,
+            Index(app),
+            app.index_queue,
             file,
             format,
             filters,
-            vectors=format is not Format.CSV if vectors is None else vectors,
+            vectors_of=app.stored_config().models if has_vectors else None,
             progress=lambda done: bars.update(bar, completed=done),
         )
     if out:
@@ -190,19 +194,19 @@ def reindex(as_json: AsJson = False) -> None:
     report({"images": rows}, f"Indexed {count(rows, 'image')}.", as_json=as_json)
 
 
-def _filters(app: "App", tags: list[str] | None, prefix: str, since: str, until: str) -> "Filters":
+def _filters(
+    image_bucket: str | None, tags: list[str] | None, prefix: str, since: str, until: str
+) -> "Filters":
     from pixmill.index.filters import Filters
     from pixmill.ingest.intake import key_or_prefix
 
-    prefix = key_or_prefix(prefix, app.settings.image_bucket)
+    prefix = key_or_prefix(prefix, image_bucket)
     return Filters.parse(tags=tags or [], prefix=prefix, since=since, until=until)
 
 
-def _means_file(app: "App", like: str) -> bool:
-    """A name that is both means the key, if that holds the file's bytes."""
-    from pixmill.ingest.intake import key_or_prefix
-
-    record = app.records.read(key_or_prefix(like, app.settings.image_bucket)).record
+def _means_file(records: "Records", like: str, key: str) -> bool:
+    """If `like` names both a file and a key, it means the key only if both hold the same bytes."""
+    record = records.read(key).record
     is_file = os.path.isfile(like)  # noqa: PTH113 - Path's raises for a long key
     if not record and not is_file:
         raise PixmillError(f"'{like}' is neither a file nor the key of an image with a record.")
@@ -217,10 +221,7 @@ def _line(hit: "Hit") -> str:
     return f"{score}{hit.key}  {hit.caption or ', '.join(hit.tags[:5])}".rstrip()
 
 
-def _lag(app: "App") -> str | None:
-    from pixmill.status import read_index_status
-
-    index = read_index_status(app)
+def _lag_warning(index: "IndexStatus") -> str | None:
     if not index.processes and (index.waiting or not index.compared):
         return "The index is behind, and no worker serves its queue. `pixmill reindex` updates it."
     if not index.compared or index.lag > 30:

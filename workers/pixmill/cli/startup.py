@@ -20,6 +20,8 @@ from pixmill.results.config import (
 )
 from pixmill.settings import Settings, read_settings
 from pixmill.stages import Stage
+from pixmill.state.ledger import Ledger
+from pixmill.state.worker_registry import WorkerRegistry
 from pixmill.worker.layout import usable_gpus
 from pixmill_models.checkpoints import DOWNLOAD_BYTES, Checkpoint
 from pixmill_models.runtime.cache import cache_folder
@@ -58,10 +60,12 @@ def kept_choices(models: Models) -> Iterator[str]:
             yield f"Using the {name} chosen earlier, {source}. {variable} chooses another."
 
 
-def wait_for_worker(home: Home, app: App, stages: Sequence[Stage]) -> None:
+def wait_for_worker(
+    home: Home, ledger: Ledger, workers: WorkerRegistry, stages: Sequence[Stage]
+) -> None:
     with progress() as bars:
         bars.add_task("Loading the models", total=None, note="")
-        stack.wait_until_ready(home, app, stages)
+        stack.wait_until_ready(home, ledger, workers, stages)
 
 
 def _install_servers() -> None:

@@ -73,7 +73,8 @@ def train(
         "frozen_blocks": frozen_blocks,
     }
     options = chosen.options({key: value for key, value in given.items() if value is not None})
-    download(chosen.checkpoints(options, app.stored_config().models.backbone))
+    backbone = app.stored_config().models.backbone
+    download(chosen.checkpoints(options, backbone))
 
     from pixmill.training import trainer
 
@@ -85,6 +86,13 @@ def train(
             images = captioned_records(app, prefix, most=MOST_RECORDS, seed=seed, context=context)
         remark(f"Training {chosen.name} on {count(len(images), 'image')}, on {context.device}.")
         card = trainer.train(
-            app, chosen, images, options, name=name, overwrite=overwrite, context=context
+            app.model_store,
+            backbone,
+            chosen,
+            images,
+            options,
+            name=name,
+            overwrite=overwrite,
+            context=context,
         )
     tell_of_new(card, as_json=as_json)

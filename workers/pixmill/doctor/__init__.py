@@ -21,16 +21,45 @@ class Check:
 
 CHECKS = (
     Check(name="redis", run=redis.check),
-    Check(name="image bucket", run=buckets.check_images),
-    Check(name="results bucket", run=buckets.check_results),
-    Check(name="conditional writes", run=buckets.check_conditions, needs=("results bucket",)),
-    Check(name="events", run=events.check_wiring, needs=("redis", "image bucket")),
-    Check(name="dispatcher", run=fleet.check_dispatcher, needs=("redis",)),
-    Check(name="workers", run=fleet.check_workers, needs=("redis",)),
-    Check(name="models", run=machine.check_models, needs=("results bucket",)),
-    Check(name="device", run=machine.check_device),
+    Check(
+        name="image bucket",
+        run=lambda app: buckets.check_images(app.images, app.configs, app.settings),
+    ),
+    Check(name="results bucket", run=lambda app: buckets.check_results(app.results, app.configs)),
+    Check(
+        name="conditional writes",
+        run=lambda app: buckets.check_conditional_writes(app.results),
+        needs=("results bucket",),
+    ),
+    Check(
+        name="events",
+        run=lambda app: events.check_wiring(
+            app.images, app.ledger, app.redis, app.settings.sqs_url
+        ),
+        needs=("redis", "image bucket"),
+    ),
+    Check(
+        name="dispatcher",
+        run=lambda app: fleet.check_dispatcher(app.ledger, app.redis, app.namespace),
+        needs=("redis",),
+    ),
+    Check(
+        name="workers",
+        run=lambda app: fleet.check_workers(app.ledger, app.workers, app.index_queue),
+        needs=("redis",),
+    ),
+    Check(
+        name="models",
+        run=lambda app: machine.check_models(app.configs, app.model_store, app.settings),
+        needs=("results bucket",),
+    ),
+    Check(name="device", run=lambda app: machine.check_device(app.settings)),
 )
-UPLOAD = Check(name="upload", run=events.check_by_upload, needs=("image bucket", "dispatcher"))
+UPLOAD = Check(
+    name="upload",
+    run=lambda app: events.check_by_upload(app.images, app.ledger, app.configure),
+    needs=("image bucket", "dispatcher"),
+)
 
 
 def examine(app: App, *, upload: bool) -> Iterator[tuple[str, Finding]]:

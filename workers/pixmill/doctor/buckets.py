@@ -5,11 +5,11 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from itertools import islice
 
-from pixmill.app import App
 from pixmill.doctor.findings import Findings, mended_by, ok, problem, warning
 from pixmill.errors import PixmillError
 from pixmill.ingest.intake import covered_pages
-from pixmill.results.config import Intake
+from pixmill.results.config import ConfigStore, Intake
+from pixmill.settings import Settings
 from pixmill.storage import Bucket, Conflict, Missing, Refused
 from pixmill_models.formats import named_like_image
 
@@ -17,15 +17,14 @@ from pixmill_models.formats import named_like_image
 SAMPLES = 5
 
 
-def check_images(app: App) -> Findings:
+def check_images(images: Bucket, configs: ConfigStore, settings: Settings) -> Findings:
     with mended_by(_reaching("PIXMILL_IMAGE_BUCKET")):
-        app.images.now()
-        listed = (
-            one for page in islice(covered_pages(app.images, _intake(app)), 3) for one in page
-        )
-        images = (one.key for one in listed if named_like_image(one.key) and one.size)
-        keys = list(islice(images, SAMPLES))
-    refusals = [refusal for key in keys if (refusal := _refusal_to_read(app.images, key))]
+        images.now()
+        pages = islice(covered_pages(images, _intake(configs, settings)), 3)
+        listed = (one for page in pages for one in page)
+        named = (one.key for one in listed if named_like_image(one.key) and one.size)
+        keys = list(islice(named, SAMPLES))
+    refusals = [refusal for key in keys if (refusal := _refusal_to_read(images, key))]
     if refusals:
         is_denied = sum(one.code != "archived" for one in refusals) == len(keys)
         yield (problem if is_denied else warning)(
@@ -35,21 +34,20 @@ def check_images(app: App) -> Findings:
         )
     else:
         what = "listed and read" if keys else "listed. No image turned up to try reading"
-        yield ok(f"'{app.images.name}' can be {what}.")
+        yield ok(f"'{images.name}' can be {what}.")
 
 
-def check_results(app: App) -> Findings:
+def check_results(results: Bucket, configs: ConfigStore) -> Findings:
     with mended_by(_reaching("PIXMILL_RESULTS_BUCKET")):
-        app.results.now()
-    with _probe(app.results) as (key, _), mended_by("Allow s3:GetObject on its objects."):
-        app.results.read(key)
+        results.now()
+    with _probe(results) as (key, _), mended_by("Allow s3:GetObject on its objects."):
+        results.read(key)
     with mended_by("Do that, and run `pixmill doctor` again."):
-        app.configs.read()
-    yield ok(f"'{app.results.name}' can be listed, read, written and deleted from.")
+        configs.read()
+    yield ok(f"'{results.name}' can be listed, read, written and deleted from.")
 
 
-def check_conditions(app: App) -> Findings:
-    results = app.results
+def check_conditional_writes(results: Bucket) -> Findings:
     with _probe(results) as (key, first):
         with mended_by("Use storage that takes If-Match on a PUT."):
             results.write(key, b"second", replacing=first)
@@ -81,12 +79,12 @@ def _probe(results: Bucket) -> Iterator[tuple[str, str]]:
             results.delete(key)
 
 
-def _intake(app: App) -> Intake:
+def _intake(configs: ConfigStore, settings: Settings) -> Intake:
     """If the config cannot be read, another check says so."""
     with suppress(PixmillError):
-        if config := app.configs.read():
+        if config := configs.read():
             return config.intake
-    return Intake(since=0, include=app.settings.include or [], exclude=app.settings.exclude or [])
+    return Intake(since=0, include=settings.include or [], exclude=settings.exclude or [])
 
 
 def _refusal_to_read(images: Bucket, key: str) -> Refused | None:

@@ -4,12 +4,15 @@ import re
 import time
 import uuid
 
-from pixmill.app import App
+from redis import Redis
+
 from pixmill.dispatcher.inboxes import SqsInbox
 from pixmill.doctor.findings import Findings, Problem, mended_by, ok, problem, warning
 from pixmill.errors import Unavailable
+from pixmill.results.config import Configure
 from pixmill.state.entries import Priority
-from pixmill.storage import EventRule
+from pixmill.state.ledger import Ledger
+from pixmill.storage import Bucket, EventRule
 
 EVENT_SECONDS = 20
 CONNECT = (
@@ -22,29 +25,29 @@ DELIVERY = (
 )
 
 
-def check_wiring(app: App) -> Findings:
+def check_wiring(images: Bucket, ledger: Ledger, redis: Redis, sqs_url: str | None) -> Findings:
     arn = None
-    if url := app.settings.sqs_url:
+    if sqs_url:
         with mended_by("Check PIXMILL_SQS_URL, and allow sqs:GetQueueAttributes on the queue."):
-            arn = SqsInbox(url).arn()
+            arn = SqsInbox(sqs_url).arn()
     try:
-        yield from _check_rules(app, app.images.event_rules(), arn)
+        yield from _check_rules(redis, images.event_rules(), arn)
     except Unavailable as error:
         yield warning(
             f"The bucket's notification rules cannot be read. {error}",
             "Allow s3:GetBucketNotification, or try them with `pixmill doctor --upload`.",
         )
-    tallies = app.ledger.tallies()
+    tallies = ledger.tallies()
     if tallies["events"]:
         yield ok(f"{tallies['events']:,} events have arrived so far.")
     if tallies["unheard"] > 1:
         yield warning("Listings keep finding new objects that no event told of.", DELIVERY)
 
 
-def _check_rules(app: App, rules: list[EventRule], arn: str | None) -> Findings:
+def _check_rules(redis: Redis, rules: list[EventRule], arn: str | None) -> Findings:
     ours = [one for one in rules if one.target == arn or one.target.endswith(":redis")]
     relays = [one for one in rules if one.target == "EventBridge" or ":sns:" in one.target]
-    database = app.redis.connection_pool.connection_kwargs.get("db", 0)
+    database = redis.connection_pool.connection_kwargs.get("db", 0)
     # Only the dispatcher needs PIXMILL_SQS_URL.
     queues = [one for one in rules if not arn and re.match(r"arn:aws.*:sqs:", one.target)]
     if not ours and (relays := queues + relays):
@@ -65,29 +68,29 @@ def _check_rules(app: App, rules: list[EventRule], arn: str | None) -> Findings:
         yield ok(f"Writes and deletions are sent to {ours[0].target}.")
 
 
-def check_by_upload(app: App) -> Findings:
+def check_by_upload(images: Bucket, ledger: Ledger, configure: Configure) -> Findings:
     """The object is not an image, so it gets no record."""
-    intake, name = app.configure().intake, f"pixmill-doctor-{uuid.uuid4().hex[:8]}.txt"
+    intake, name = configure().intake, f"pixmill-doctor-{uuid.uuid4().hex[:8]}.txt"
     key = next(filter(intake.covers, (root + name for root in intake.prefixes_under(""))), None)
     if key is None:
         raise Problem("Every key is excluded.", "Mend PIXMILL_INCLUDE or PIXMILL_EXCLUDE.")
     with mended_by("Allow s3:PutObject on its objects, or leave out --upload."):
-        app.images.write(key, b"Safe to delete.\n", replacing=None, content_type="text/plain")
+        images.write(key, b"Safe to delete.\n", replacing=None, content_type="text/plain")
     try:
-        seconds = _wait_for_event(app, key)
+        seconds = _wait_for_event(ledger, key)
         if seconds is None:
             yield problem(f"An upload's event did not arrive in {EVENT_SECONDS} s.", DELIVERY)
         else:
             yield ok(f"An upload's event arrived in {seconds:.1f} s.")
     finally:
-        with mended_by(f"Delete s3://{app.images.name}/{key} yourself."):
-            app.images.delete(key)
+        with mended_by(f"Delete s3://{images.name}/{key} yourself."):
+            images.delete(key)
 
 
-def _wait_for_event(app: App, key: str) -> float | None:
+def _wait_for_event(ledger: Ledger, key: str) -> float | None:
     started = time.monotonic()
     while (seconds := time.monotonic() - started) < EVENT_SECONDS:
-        (entry,) = app.ledger.entries([key])
+        (entry,) = ledger.entries([key])
         # What a listing finds is in another lane.
         if entry and entry.priority is Priority.LIVE:
             return seconds

@@ -2,41 +2,43 @@
 
 from collections import Counter
 
-from pixmill.app import App
+from redis import Redis
+
 from pixmill.dispatcher.demand import demand
 from pixmill.dispatcher.metrics import has_dispatcher
 from pixmill.doctor.findings import Finding, Findings, Problem, ok, problem, warning
 from pixmill.stages import Queue, Stage
-from pixmill.state.worker_registry import ProcessInfo, ready
+from pixmill.state.index_queue import IndexQueue
+from pixmill.state.ledger import Ledger
+from pixmill.state.worker_registry import ProcessInfo, WorkerRegistry, ready
 
 SAME = "with the same Redis and the same two buckets"
 
 
-def check_dispatcher(app: App) -> Findings:
-    if not has_dispatcher(app.redis, app.namespace):
+def check_dispatcher(ledger: Ledger, redis: Redis, namespace: str) -> Findings:
+    if not has_dispatcher(redis, namespace):
         raise Problem("No dispatcher is running.", f"Start `pixmill dispatcher`, {SAME}.")
     yield ok("A dispatcher is running.")
-    if (config := app.ledger.config()) and config.intake.paused:
+    if (config := ledger.config()) and config.intake.paused:
         yield warning("The fleet is paused.", "`pixmill resume` goes on.")
 
 
-def check_workers(app: App) -> Findings:
+def check_workers(ledger: Ledger, workers: WorkerRegistry, index_queue: IndexQueue) -> Findings:
     config, processes, wanted = (
-        app.ledger.config(),
-        app.workers.alive(),
-        demand(app.ledger, app.index_queue),
+        ledger.config(),
+        workers.alive(),
+        demand(ledger, index_queue),
     )
     for queue in (*map(Queue, config.models.stages if config else Stage), Queue.INDEX):
         serving = [process for process in processes if process.stage is queue]
-        yield _queue(queue, serving, app.ledger.models_digest(), has_work=wanted[queue] > 0)
-    for error, worker in {
-        process.error: process.worker for process in processes if process.error
-    }.items():
+        yield _queue(queue, serving, ledger.models_digest(), has_work=wanted[queue] > 0)
+    errors = {process.error: process.worker for process in processes if process.error}
+    for error, worker in errors.items():
         yield problem(f"{worker}: {error}", "Run `pixmill doctor` on that worker's machine.")
-    for trouble in app.workers.problems():
-        yield problem(trouble, "Its log has the cause. If it stays stuck, restart it.")
-    if of_index := app.index_queue.error():
-        yield problem(of_index, "See the log of the worker that serves the index queue.")
+    for message in workers.problems():
+        yield problem(message, "Its log has the cause. If it stays stuck, restart it.")
+    if index_error := index_queue.error():
+        yield problem(index_error, "See the log of the worker that serves the index queue.")
 
 
 def _queue(

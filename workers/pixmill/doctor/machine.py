@@ -2,9 +2,10 @@
 
 from tempfile import TemporaryFile
 
-from pixmill.app import App
 from pixmill.doctor.findings import Finding, Findings, Problem, mended_by, ok, warning
-from pixmill.results.config import default_models, models_with_settings
+from pixmill.results.config import ConfigStore, default_models, models_with_settings
+from pixmill.results.model_store import ModelStore
+from pixmill.settings import Settings
 from pixmill.training.catalog import load_choice
 from pixmill.worker.layout import Machine, usable_gpus
 from pixmill_models.checkpoints import Checkpoint
@@ -17,22 +18,22 @@ GPU_REMEDY = (
 )
 
 
-def check_models(app: App) -> Findings:
+def check_models(configs: ConfigStore, model_store: ModelStore, settings: Settings) -> Findings:
     _try_the_cache()
-    config = app.configs.read()
+    config = configs.read()
     with mended_by("Mend PIXMILL_BACKBONE, PIXMILL_CAPTIONER or PIXMILL_WORDS."):
-        models = config.models if config else models_with_settings(default_models(), app.settings)
+        models = config.models if config else models_with_settings(default_models(), settings)
     yield from map(_checkpoint, models.checkpoints(models.stages))
     for role, choice in models.chosen.items():
         with mended_by(f"Put it back, or switch away with `pixmill models use default-{role}`."):
-            load_choice(app.model_store, choice, "cpu")
+            load_choice(model_store, choice, "cpu")
         yield ok(f"The {role} {choice.model} loads.")
 
 
-def check_device(app: App) -> Findings:
+def check_device(settings: Settings) -> Findings:
     with mended_by(GPU_REMEDY):
-        machine = Machine.this(gpus=usable_gpus(app.settings))
-    if not machine.gpus and app.settings.device == "auto" and has_nvidia_driver():
+        machine = Machine.this(gpus=usable_gpus(settings))
+    if not machine.gpus and settings.device == "auto" and has_nvidia_driver():
         yield warning("There is an NVIDIA driver, but no GPU that torch can use.", GPU_REMEDY)
     gpus = ", ".join(f"GPU {gpu.name} ({gpu.memory / 1e9:.0f} GB)" for gpu in machine.gpus)
     size = f"{machine.cores} cores and {machine.memory / 1e9:.0f} GB"

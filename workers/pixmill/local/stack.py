@@ -17,7 +17,8 @@ from pixmill.local.home import Home, Stack
 from pixmill.local.locks import holding, is_held
 from pixmill.settings import read_settings
 from pixmill.stages import Queue, Stage
-from pixmill.state.worker_registry import ready
+from pixmill.state.ledger import Ledger
+from pixmill.state.worker_registry import WorkerRegistry, ready
 from pixmill_models.runtime.cache import cache_folder
 
 STACK_ID = "PIXMILL_STACK_ID"
@@ -106,13 +107,15 @@ def _connect(home: Home) -> App:
     return app
 
 
-def wait_until_ready(home: Home, app: App, stages: Sequence[Stage]) -> None:
+def wait_until_ready(
+    home: Home, ledger: Ledger, workers: WorkerRegistry, stages: Sequence[Stage]
+) -> None:
     """Return once everything answers, and a worker has loaded the models of `stages`."""
     stack = home.read()
     assert stack
 
     def has_loaded() -> bool:
-        processes, models_digest = app.workers.alive(), app.ledger.models_digest()
+        processes, models_digest = workers.alive(), ledger.models_digest()
         for process in processes:
             if process.error:
                 raise PixmillError(process.error)
@@ -124,7 +127,7 @@ def wait_until_ready(home: Home, app: App, stages: Sequence[Stage]) -> None:
     _wait_for(home, "prometheus", lambda: servers.answers(stack.address("prometheus"), "/-/ready"))
     if not home.temporary.exists():
         _wait_for(home, "web", lambda: servers.answers(stack.address("web"), "/"))
-    _wait_for(home, "worker", lambda: bool(app.workers.alive()))
+    _wait_for(home, "worker", lambda: bool(workers.alive()))
     _wait_for(home, "worker", has_loaded, seconds=900)
 
 

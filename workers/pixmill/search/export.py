@@ -11,13 +11,13 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
-from pixmill.app import App
 from pixmill.index import reading
 from pixmill.index.filters import Filters
 from pixmill.index.rows import vector_column
 from pixmill.index.store import Index
 from pixmill.results.config import Models
 from pixmill.results.records import Record
+from pixmill.state.index_queue import IndexQueue
 from pixmill_models.runtime.names import Role
 
 NUMBERS = pa.list_(pa.float32())
@@ -41,16 +41,20 @@ FORMULA = re.compile(
 
 
 def export(
-    app: App,
+    index: Index,
+    index_queue: IndexQueue,
     file: IO[bytes],
     format: str,
     filters: Filters,
     *,
-    vectors: bool,
+    vectors_of: Models | None,
     progress: Callable[[int], None],
 ) -> int:
-    """Returns how many images were written, failed ones included."""
-    models = _vector_models(app.stored_config().models) if vectors else {}
+    """Returns how many images were written, failed ones included.
+
+    With `vectors_of`, the rows include the vectors of those models.
+    """
+    models = _vector_models(vectors_of) if vectors_of else {}
     schema = SCHEMA
     for name in models:
         schema = schema.append(pa.field(name, NUMBERS)).append(pa.field(f"{name}_model", "string"))
@@ -58,11 +62,11 @@ def export(
 
     def tables() -> Iterator[pa.Table]:
         nonlocal done
-        with app.index_queue.reading() as go_on:
-            for batch in _batches(app, filters, models.values()):
+        with index_queue.reading() as renew:
+            for batch in _batches(index, filters, models.values()):
                 yield _table(batch, models)
                 progress(done := done + len(batch))
-                go_on()
+                renew()
 
     WRITERS[format](file, schema, tables())
     return done
@@ -76,8 +80,8 @@ def _vector_models(models: Models) -> dict[str, str]:
     )
 
 
-def _batches(app: App, filters: Filters, models: Iterable[str]) -> Iterator[pa.RecordBatch]:
-    with Index(app).searching() as table:
+def _batches(index: Index, filters: Filters, models: Iterable[str]) -> Iterator[pa.RecordBatch]:
+    with index.searching() as table:
         if table is not None:
             columns = [name for name in map(vector_column, models) if name in table.schema.names]
             yield from reading.batches(table, "record", *columns, where=filters.sql())

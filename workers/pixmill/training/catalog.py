@@ -6,9 +6,8 @@ from typing import Any
 
 import numpy as np
 
-from pixmill.app import App
 from pixmill.errors import PixmillError
-from pixmill.results.config import Choice, Config, Models
+from pixmill.results.config import Choice, Config, Configure, Models
 from pixmill.results.model_store import ModelStore
 from pixmill.results.parts import BY_ROLE
 from pixmill_models.methods import method_named
@@ -34,13 +33,15 @@ class Listed:
     card: Card | None = None
 
 
-def list_models(app: App, *, remark: Callable[[str], None]) -> Iterator[Listed]:
-    chosen = app.stored_config().models.chosen
+def list_models(
+    model_store: ModelStore, models: Models, *, remark: Callable[[str], None]
+) -> Iterator[Listed]:
+    chosen = models.chosen
     for role in Role:
         yield Listed(name=f"default-{role}", role=role, method="default", in_use=role not in chosen)
-    for name in app.model_store.names():
+    for name in model_store.names():
         try:
-            card = app.model_store.card(name)
+            card = model_store.card(name)
         except ModelError as error:
             remark(str(error))
             continue
@@ -87,22 +88,28 @@ def find_choice(model_store: ModelStore | None, name: str, models: Models) -> tu
     return plugins()[name][0], Choice(name=name, model=model.name, backbone=backbone)
 
 
-def use(app: App, name: str, *, captions: bool | None) -> tuple[Models, Models]:
-    """Switch the fleet. Returns its models before and after."""
-    before = app.stored_config().models
+def use(
+    model_store: ModelStore,
+    configure: Configure,
+    before: Models,
+    name: str,
+    *,
+    captions: bool | None,
+) -> Models:
+    """Switch the fleet to the model `name`. Returns the models that it then uses."""
     choices: dict[Role, Choice | None] = dict.fromkeys(DEFAULTS.get(name.lower(), []))
     if not choices:
-        role, choice = find_choice(app.model_store, name, before)
+        role, choice = find_choice(model_store, name, before)
         choices = {role: choice}
         before.with_choices(choices)
-        _try_out(load_choice(app.model_store, choice, "cpu"), role, before)
+        _try_out(load_choice(model_store, choice, "cpu"), role, before)
     switched = {} if captions is None else {"captions": captions}
 
     def edit(config: Config) -> Config:
         models = config.models.with_choices(choices).model_copy(update=switched)
         return config.model_copy(update={"models": models})
 
-    return before, app.configure(edit).models
+    return configure(edit).models
 
 
 def blank_input(model: Model, models: Models) -> Input:

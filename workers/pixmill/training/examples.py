@@ -11,9 +11,9 @@ from unicodedata import normalize
 from pixmill.app import App
 from pixmill.errors import PixmillError
 from pixmill.ingest.intake import key_or_prefix
-from pixmill.results.records import Record
+from pixmill.results.records import Record, Records
 from pixmill.results.vectors import decode_vector
-from pixmill.storage import Missing, Refused
+from pixmill.storage import Bucket, Missing, Refused
 from pixmill.storage.keys import MAX_KEY_BYTES, as_key, hashed_prefix, mirrored_prefix
 from pixmill_models.formats import BadImage
 from pixmill_models.inputs import Context
@@ -28,21 +28,25 @@ DEEPEST_KEY = 6
 
 @dataclass(frozen=True)
 class Object:
-    app: App
+    """An image in the image bucket."""
+
+    images: Bucket
+    records: Records
+    max_bytes: int
     key: str
     etag: str
 
     def read(self) -> bytes:
         try:
-            with self.app.images.open(self.key) as (version, body):
-                if version.size > self.app.settings.max_bytes:
+            with self.images.open(self.key) as (version, body):
+                if version.size > self.max_bytes:
                     raise BadImage("too_many_bytes", "It is larger than PIXMILL_MAX_BYTES.")
                 return body.read()
         except (Missing, Refused) as error:
             raise BadImage("unreadable", str(error)) from error
 
     def known(self, sha256: str | None = None) -> Known | None:
-        record = None if sha256 else self.app.records.read(self.key).record
+        record = None if sha256 else self.records.read(self.key).record
         return _known(record) if record and record.source.etag == self.etag else None
 
 
@@ -50,12 +54,12 @@ class Object:
 class Uploaded(File):
     """A local file that may have been uploaded, and so have a record."""
 
-    app: App
+    records: Records
 
     def known(self, sha256: str | None = None) -> Known | None:
         parts = self.path.absolute().parts[1:]
         for depth in range(1, min(DEEPEST_KEY, len(parts)) + 1) if sha256 else ():
-            record = self.app.records.read(as_key("/".join(parts[-depth:]))).record
+            record = self.records.read(as_key("/".join(parts[-depth:]))).record
             if record and record.source.sha256 == sha256:
                 return _known(record)
         return None
@@ -72,8 +76,10 @@ def find_examples(app: App | None, file: LabelFile, context: Context) -> list[La
 
     def find(example: Example) -> Source | None:
         if path := _local_path(example.image, file.folders):
-            return Uploaded(path, app) if app and has_records else File(path)
-        return _object(app, example.image) if app else None
+            return Uploaded(path, app.records) if app and has_records else File(path)
+        return (
+            _object(app.images, app.records, app.settings.max_bytes, example.image) if app else None
+        )
 
     with ThreadPoolExecutor(THREADS) as threads:
         try:
@@ -100,11 +106,13 @@ def _local_path(name: str, folders: tuple[Path, ...]) -> Path | None:
     return next(filter(os.path.isfile, paths), None)
 
 
-def _object(app: App, name: str) -> Object | None:
-    key = key_or_prefix(name, app.settings.image_bucket)
+def _object(images: Bucket, records: Records, max_bytes: int, name: str) -> Object | None:
+    key = key_or_prefix(name, images.name)
     try:
         is_legal = 0 < len(key.encode()) <= MAX_KEY_BYTES
-        return Object(app, key, app.images.version(key).etag) if is_legal else None
+        return (
+            Object(images, records, max_bytes, key, images.version(key).etag) if is_legal else None
+        )
     except Missing:
         return None
 
@@ -136,7 +144,9 @@ def captioned_records(
         for start in range(0, len(names), PAGE):
             for stored in threads.map(app.records.read_named, names[start : start + PAGE]):
                 if stored.record and stored.record.source.key.startswith(prefix):
-                    images += _captioned(app, stored.record)
+                    images += _captioned(
+                        app.images, app.records, app.settings.max_bytes, stored.record
+                    )
             context.progress("Records", min(start + PAGE, len(names)), len(names))
             if len(images) >= most:
                 context.remark(f"Learning from {most:,} records, chosen at random.")
@@ -147,8 +157,10 @@ def captioned_records(
     return images[:most]
 
 
-def _captioned(app: App, record: Record) -> Iterator[Labelled]:
+def _captioned(
+    images: Bucket, records: Records, max_bytes: int, record: Record
+) -> Iterator[Labelled]:
     texts = [one.text for one in record.captions if not one.model.startswith("cnn-lstm:")]
     if texts and (known := _known(record)):
-        source = Recorded(app, record.source.key, record.source.etag, known)
+        source = Recorded(images, records, max_bytes, record.source.key, record.source.etag, known)
         yield Labelled(name=record.source.key, source=source, captions=tuple(texts))

@@ -4,7 +4,9 @@ from collections.abc import Sequence
 
 from pixmill.app import App
 from pixmill.errors import PixmillError
+from pixmill.results.model_store import ModelStore
 from pixmill.training.examples import find_examples
+from pixmill_models.checkpoints import Checkpoint
 from pixmill_models.inputs import Context
 from pixmill_models.labels import LabelFile
 from pixmill_models.methods import Method
@@ -24,7 +26,8 @@ def labelled_images(app: App, file: LabelFile, context: Context) -> Sequence[Lab
 
 
 def train(
-    app: App,
+    model_store: ModelStore,
+    backbone: Checkpoint,
     method: Method,
     images: Sequence[Labelled],
     options: Options,
@@ -33,11 +36,10 @@ def train(
     overwrite: bool,
     context: Context,
 ) -> Card:
-    backbone = app.stored_config().models.backbone
     with training(
         method, images, options, name=name, backbone=backbone, context=context
     ) as trained:
-        app.model_store.save(trained, overwrite=overwrite)
+        model_store.save(trained, overwrite=overwrite)
     return trained.card
 
 
