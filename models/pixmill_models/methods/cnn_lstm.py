@@ -58,6 +58,11 @@ class CnnLstm(nn.Module):
         self.dropout = nn.Dropout(DROPOUT)
         nn.init.normal_(self.embedding.weight, std=EMBEDDING**-0.5)
 
+    def __setstate__(self, state: dict[str, object]) -> None:
+        super().__setstate__(state)
+        # Copying a network scatters the LSTM's weights, which cuDNN needs in one block.
+        self.lstm.flatten_parameters()
+
     def look(self, vectors: Tensor) -> tuple[Tensor, State]:
         """(n, width) to what every step is told, (n, 1, 2 * EMBEDDING), and the first state."""
         seen = self.image(self.dropout(self.standard(vectors)))
