@@ -1,11 +1,13 @@
 """The backbone turns pictures into the vectors that tags and search start from."""
 
-from collections.abc import Sequence
-from typing import Literal, Protocol
+from collections.abc import Callable, Sequence
+from typing import Any, Literal, Protocol, runtime_checkable
 
 from pixmill_models.checkpoints import BACKBONES, SIGLIP2, Checkpoint
-from pixmill_models.pixels import Pixels, Square, Vectors
+from pixmill_models.pixels import Square, Vectors
+from pixmill_models.roles import Tag
 from pixmill_models.runtime.devices import DeviceChoice, choose_device
+from pixmill_models.tagger import WordTagger
 
 Precision = Literal["auto", "fp32"]
 
@@ -16,9 +18,22 @@ class Backbone(Protocol):
     square: Square
     # How many pictures to give `embed` at once.
     batch_size: int
+    # Whether a picture may also be a torch tensor on the backbone's device.
+    takes_tensors: bool
 
-    def embed(self, pixels: Sequence[Pixels]) -> Vectors:
+    def embed(self, pixels: Sequence[Any]) -> Vectors:
         """n of (side, side, 3) to (n, width), of unit length. No row depends on another."""
+        ...
+
+
+@runtime_checkable
+class TaggingBackbone(Backbone, Protocol):
+    """One that can choose tags on its device, in the same pass."""
+
+    def with_tags(
+        self, tagger: WordTagger
+    ) -> Callable[[Sequence[Any]], tuple[Vectors, list[list[Tag]]]]:
+        """A function from pictures to their vectors, rounded to float16, and the tags of those."""
         ...
 
 
@@ -37,6 +52,6 @@ def load_backbone(
 
         return Int8Siglip(checkpoint, threads=threads)
 
-    from pixmill_models.networks.siglip.eager import EagerSiglip
+    from pixmill_models.networks.siglip.torch_backbone import TorchSiglip
 
-    return EagerSiglip(checkpoint, device=device, half=precision == "auto", threads=threads)
+    return TorchSiglip(checkpoint, device=device, half=precision == "auto", threads=threads)

@@ -9,10 +9,12 @@ it, so that a tenth way of saying "dog" does not push out "grass".
 
 import hashlib
 import json
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from itertools import islice
 
 import numpy as np
+from numpy.typing import NDArray
 
 from pixmill_models.checkpoints import SIGLIP2, Checkpoint
 from pixmill_models.networks.siglip.text import Progress, text_vectors
@@ -21,6 +23,7 @@ from pixmill_models.roles import Tag
 from pixmill_models.runtime.devices import Device
 from pixmill_models.runtime.errors import ModelError
 from pixmill_models.text import prompts
+from pixmill_models.text.selection import Array, WordTable, best_first, evidence_of
 from pixmill_models.text.words import RIVALS, builtin_words, reference_words
 
 # Part of the tagger's name. Raise it whenever the same words would give other tags or scores.
@@ -30,8 +33,8 @@ MAX_TAGS = 15
 THRESHOLD = 2.9
 # How fast the score rises with the evidence: one deviation more scores 0.82.
 STEEPNESS = 1.5
-# The share of a tag's evidence that an identical word would lose.
-DISCOUNT = 0.2
+# Images times words. Their evidence takes 8 MiB.
+CELLS_AT_ONCE = 2**20
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -61,9 +64,7 @@ class WordVectors:
 
     def evidence(self, vectors: Vectors) -> Vectors:
         """(..., width) to (..., words)."""
-        ordinary = vectors @ self.reference.T
-        above = vectors @ self.words.T - ordinary.mean(axis=-1, keepdims=True)
-        return above / ordinary.std(axis=-1, keepdims=True)
+        return evidence_of(vectors, self.words, self.reference)
 
 
 def as_words(label: str) -> str:
@@ -94,27 +95,76 @@ class WordTagger:
         lines = {word: line for line, entry in enumerate(entries) for word in entry}
         if not lines or isinstance(words, str):
             raise ModelError("A tagger needs a list of at least one word.")
+        if max_tags < 1:
+            raise ModelError("A tagger's max_tags must be at least 1.")
         digest = hashlib.sha256(json.dumps([list(words), prompt, max_tags]).encode()).hexdigest()
         self.name = f"{backbone.name}+words{RECIPE}:{digest[:8]}"
         self.labels = list(lines)
-        self._lines = np.array(list(lines.values()))
-        self._max_tags = max_tags
         texts = list(map(as_words, self.labels)) if are_labels else self.labels
-        self._vectors = WordVectors.of(
+        vectors = WordVectors.of(
             texts, backbone=backbone, prompt=prompt, device=device, progress=progress
         )
+        self.table = WordTable.of(vectors.words, vectors.reference, [*lines.values()], max_tags)
 
     def tag(self, vector: Vectors) -> list[Tag]:
-        evidence, words = self._vectors.evidence(vector), self._vectors.words
-        running = np.flatnonzero(evidence >= THRESHOLD)
-        tags: list[Tag] = []
-        while len(running) and len(tags) < self._max_tags:
-            best = running[evidence[running].argmax()]
-            score = 1 / (1 + np.exp(STEEPNESS * (THRESHOLD - evidence[best])))
-            tags.append(Tag(self.labels[best], round(float(score), 3)))
+        return self.tag_batch(np.asarray(vector)[None])[0]
 
-            running = running[self._lines[running] != self._lines[best]]
-            resemblance = np.maximum(words[running] @ words[best], 0)
-            evidence[running] -= DISCOUNT * resemblance * evidence[best]
-            running = running[evidence[running] >= THRESHOLD]
+    def tag_batch(self, vectors: Vectors) -> list[list[Tag]]:
+        """The tags of each row of (n, width), which do not depend on the other rows.
+
+        They are those of the vector as it is stored, in float16, so tagging it again agrees.
+        """
+        table, tags = self.table, []
+        size = max(1, CELLS_AT_ONCE // len(self.labels))
+        for start in range(0, len(vectors), size):
+            stored = np.asarray(vectors[start : start + size], np.float16).astype(np.float64)
+            with np.errstate(invalid="ignore"):  # a vector of zeros gets no tags
+                evidence = evidence_of(stored, table.words, table.reference)
+            # Without a table of likeness, a row needs a copy of its candidates' vectors.
+            for some in evidence[:, None] if table.likeness is None else [evidence]:
+                tags += self.as_tags(*self._choose(some))
         return tags
+
+    def as_tags(self, words: NDArray[np.int64], evidence: NDArray[np.float64]) -> list[list[Tag]]:
+        """From the best words' numbers and their evidence, (n, rounds) each."""
+        is_tag = evidence >= THRESHOLD
+        scores = (1 / (1 + np.exp(STEEPNESS * (THRESHOLD - evidence[is_tag])))).round(3)
+        tags = map(Tag, map(self.labels.__getitem__, words[is_tag].tolist()), scores.tolist())
+        return [list(islice(tags, count)) for count in is_tag.sum(axis=1).tolist()]
+
+    def _choose(
+        self, evidence: NDArray[np.float64]
+    ) -> tuple[NDArray[np.int64], NDArray[np.float64]]:
+        """(n, words) to what `as_tags` takes."""
+        table, rows = self.table, np.arange(len(evidence))
+        words, evidence = _candidates(evidence)
+        picks = best_first(evidence, table.lines[words], self._likeness_among(words), rows, np)
+        chosen = np.zeros((len(rows), table.rounds), np.int64)
+        strengths = np.zeros(chosen.shape)
+        for number, (best, strength) in enumerate(islice(picks, table.rounds)):
+            if strength.max() < THRESHOLD:
+                break
+            chosen[:, number], strengths[:, number] = words[rows, best], strength
+        return chosen, strengths
+
+    def _likeness_among(self, words: NDArray[np.int64]) -> Callable[[Array], Array]:
+        """For `best_first`, whose columns are these (n, candidates)."""
+        likeness, rows = self.table.likeness, np.arange(len(words))
+        if likeness is not None:
+            return lambda best: likeness.take(words[rows, best, None] * len(likeness) + words)
+        vectors = self.table.words[words]
+        return lambda best: (vectors @ vectors[rows, best, :, None])[..., 0]
+
+
+def _candidates(evidence: NDArray[np.float64]) -> tuple[NDArray[np.int64], NDArray[np.float64]]:
+    """(n, words) to the few words of each row that could be tags, and their evidence.
+
+    Both are (n, candidates), with shorter rows filled up by an evidence of 0.
+    """
+    is_strong = evidence >= THRESHOLD
+    counts = is_strong.sum(axis=1)
+    is_filled = np.arange(max(1, counts.max())) < counts[:, None]
+    words, theirs = np.zeros(is_filled.shape, np.int64), np.zeros(is_filled.shape)
+    cells = np.flatnonzero(is_strong)
+    words[is_filled], theirs[is_filled] = cells % evidence.shape[1], evidence.take(cells)
+    return words, theirs

@@ -8,7 +8,7 @@ from harness.small_models import save_small_backbone
 from pixmill_models.backbone import load_backbone
 from pixmill_models.checkpoints import BACKBONES, pin
 from pixmill_models.decoding import decode
-from pixmill_models.networks.siglip.eager import EagerSiglip
+from pixmill_models.networks.siglip.torch_backbone import TorchSiglip
 from pixmill_models.runtime.errors import ModelError
 from pixmill_models.runtime.memory import in_parts
 
@@ -39,7 +39,7 @@ def test_another_checkpoint_of_the_family_gets_an_int8_path_that_agrees_with_tor
 
 def test_half_precision_agrees_with_fp32(tmp_path):
     checkpoint = pin(str(save_small_backbone(tmp_path / "m")), BACKBONES)
-    half, exact = (EagerSiglip(checkpoint, device="cpu", half=half) for half in (True, False))
+    half, exact = (TorchSiglip(checkpoint, device="cpu", half=half) for half in (True, False))
     vectors = half.embed(squares(half, 4))
     assert vectors.dtype == np.float32
     assert (vectors * exact.embed(squares(exact, 4))).sum(axis=1).min() > 0.999

@@ -37,7 +37,7 @@ def to_input(
     pixels: Sequence[Pixels] | Pixels, *, device: str, dtype: torch.dtype = torch.float32
 ) -> torch.Tensor:
     """n of (side, side, 3) bytes to (n, 3, side, side) in -1..1."""
-    return scaled(to_device(pixels, device), dtype)
+    return (to_device(pixels, device).permute(0, 3, 1, 2) / 127.5 - 1).to(dtype).contiguous()
 
 
 def to_device(pixels: Sequence[Pixels] | Pixels, device: str) -> torch.Tensor:
@@ -47,10 +47,6 @@ def to_device(pixels: Sequence[Pixels] | Pixels, device: str) -> torch.Tensor:
     )
     np.stack(list(pixels), out=staged.numpy())
     return staged.to(device, non_blocking=True)
-
-
-def scaled(pixels: torch.Tensor, dtype: torch.dtype) -> torch.Tensor:
-    return (pixels.permute(0, 3, 1, 2) / 127.5 - 1).to(dtype).contiguous()
 
 
 def weights_of(network: torch.nn.Module) -> dict[str, NDArray[Any]]:

@@ -18,6 +18,11 @@ def is_out_of_memory(error: BaseException) -> bool:
     )
 
 
+def sizes_within(sizes: Sequence[int], budget: float, *, bytes_each: int) -> list[int]:
+    """The batch sizes that fit in `budget` bytes. One image is always allowed."""
+    return [size for size in sizes if size * bytes_each <= budget] or [1]
+
+
 def in_parts(
     network: Callable[[Sequence[Input]], Iterable[Output]], inputs: Sequence[Input]
 ) -> list[Output]:

@@ -21,6 +21,7 @@ class Int8Siglip:
     # The range of the activations is measured for each call, so a picture that shared a call
     # would change its neighbours' vectors. On a CPU a larger call is hardly faster.
     batch_size = 1
+    takes_tensors = False
 
     def __init__(self, checkpoint: Checkpoint, *, threads: int | None = None) -> None:
         self.name = checkpoint.name
