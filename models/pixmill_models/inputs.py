@@ -34,7 +34,7 @@ class Extractor:
     name: str
     load: Callable[[], Embedder]
     # Whether each core is to call it by itself.
-    takes_one_core: bool = False
+    is_single_threaded: bool = False
 
     @classmethod
     def of_backbone(cls, checkpoint: Checkpoint, context: "Context") -> "Extractor":
@@ -46,7 +46,7 @@ class Extractor:
             precision=context.precision,
             threads=1 if is_cpu else None,
         )
-        return cls(name=checkpoint.name, load=load, takes_one_core=is_cpu)
+        return cls(name=checkpoint.name, load=load, is_single_threaded=is_cpu)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -144,7 +144,7 @@ class _Vectors:
             embedder, pixels = self._embedder(), list(new.values())
             size = embedder.batch_size
             parts = (pixels[start : start + size] for start in range(0, len(pixels), size))
-            with nullcontext() if self._extractor.takes_one_core else self._lock:
+            with nullcontext() if self._extractor.is_single_threaded else self._lock:
                 vectors = [row for part in parts for row in in_parts(embedder.embed, part)]
             self._cache.put(dict(zip(new, unit(np.stack(vectors)), strict=True)))
         return [

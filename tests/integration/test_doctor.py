@@ -9,12 +9,12 @@ from harness.collection import fill
 from harness.pictures import picture
 from harness.proxy import s3_error
 from harness.users import user_without
-from pixmill.doctor import events, examine
+from pixmill.doctor import events, run_checks
 
 
 def faults(fleet, check, *, upload=False, **settings):
     """The level of each thing that `check` finds wrong, and all that it says of them."""
-    found = examine(fleet.open_app(**settings), upload=upload)
+    found = run_checks(fleet.open_app(**settings), upload=upload)
     wrong = [one for name, one in found if name == check and one.level != "ok"]
     assert all(one.remedy for one in wrong if one.level != "skipped")
     return [one.level for one in wrong], " ".join(f"{one.message} {one.remedy}" for one in wrong)

@@ -8,7 +8,7 @@ from sklearn import metrics
 
 from pixmill_models.evaluation.measures.captions import score_captions
 from pixmill_models.evaluation.measures.retrieval import rank, score_rankings
-from pixmill_models.evaluation.measures.tags import score_marks, score_tags
+from pixmill_models.evaluation.measures.tags import score_matrix, score_tags
 
 
 def test_f1_is_the_harmonic_mean_of_the_mean_precision_and_the_mean_recall():
@@ -31,7 +31,7 @@ def test_the_measures_for_tags_agree_with_scikit_learn():
     said, true = np.random.default_rng(0).random((2, 300, 6)) < [0.0, 0.1, 0.2, 0.3, 0.2, 0.1]
     true[:5, 0] = True
     theirs = metrics.precision_recall_fscore_support(true, said, average="macro", zero_division=0)
-    ours = score_marks(said, true)
+    ours = score_matrix(said, true)
     assert (ours.precision, ours.recall, ours.mean_f1) == pytest.approx(theirs[:3])
     assert ours.cmd == pytest.approx(metrics.accuracy_score(true, said))
 

@@ -21,7 +21,7 @@ from pixmill_models.training.cards import Card, Trained
 from pixmill_models.training.loop import TrainingSpec, learn
 from pixmill_models.training.new_words import add_words
 from pixmill_models.training.run import Run
-from pixmill_models.training.thresholds import own_thresholds
+from pixmill_models.training.thresholds import per_label_thresholds
 
 
 def run_of(truth, folder=None, seed=0):
@@ -43,7 +43,7 @@ def test_every_image_is_learned_from_or_held_out_and_classes_are_spread_evenly(c
     learning, held = run.split()
     assert sorted([*learning, *held]) == list(range(len(classes)))
     assert 0 < len(held) <= len(classes) / 5 + 1
-    parts = run.deal(5)
+    parts = run.assign_folds(5)
     counts = np.array([run.truth[parts == part].sum(axis=0) for part in range(5)])
     assert np.ptp(counts, axis=0).max() <= 1
 
@@ -135,7 +135,7 @@ def test_thresholds_stay_put_on_noise_and_move_on_clear_evidence():
     def fitted(images, offset):
         logits = chance.normal(0, 2.5, (images, 40)).astype(np.float32)
         truth = chance.logistic(logits) > 0
-        return own_thresholds(logits + offset, truth, shared=0, caution=2)
+        return per_label_thresholds(logits + offset, truth, shared=0, shrinkage=2)
 
     assert np.abs(fitted(100, offset=0)).mean() < 0.25
     assert np.abs(fitted(3000, offset=1.5) - 1.5).mean() < 0.3

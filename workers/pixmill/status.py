@@ -14,7 +14,7 @@ from pixmill.state.index_queue import IndexQueue
 from pixmill.state.ledger import Ledger
 from pixmill.state.worker_registry import ProcessInfo, WorkerRegistry, ready
 
-INDEX_PATIENCE_SECONDS = 60
+INDEX_STALL_SECONDS = 60
 
 
 class StageStatus(BaseModel):
@@ -116,7 +116,7 @@ def follow_index(
         # A comparison takes long, and shows no progress.
         if index.updates != last or not (index.compared or index.error):
             last, stuck_since = index.updates, time.monotonic()
-        if time.monotonic() - stuck_since > INDEX_PATIENCE_SECONDS:
+        if time.monotonic() - stuck_since > INDEX_STALL_SECONDS:
             return
         yield index
         time.sleep(0.1)

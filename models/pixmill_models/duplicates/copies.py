@@ -16,7 +16,7 @@ from pixmill_models.duplicates.fingerprints import BRIGHTNESS, SIDE, Fingerprint
 
 BITS = 128
 # A copy's sketch seldom differs in a tenth of its bits, and another picture's in about half.
-MOST_FLIPS = 30
+MAX_HAMMING_DISTANCE = 30
 ORDERS = 24
 NEIGHBOURS = 4
 # Pairs to compare at once.
@@ -30,7 +30,7 @@ Pairs = NDArray[np.int64]
 
 def sketch(prints: Fingerprints) -> Sketches:
     # Not zero, or the sketch of a blank picture would be its noise.
-    signs = prints[:, :BRIGHTNESS].astype(np.float32) @ _waves() > 2
+    signs = prints[:, :BRIGHTNESS].astype(np.float32) @ _dct_basis() > 2
     return np.packbits(signs, axis=1).view(np.uint64)
 
 
@@ -41,7 +41,7 @@ def candidates(sketches: Sketches) -> Pairs:
         ordered, near = sketches[order], [found]
         for gap in range(1, NEIGHBOURS + 1):
             flips = np.bitwise_count(ordered[:-gap] ^ ordered[gap:])
-            at = np.flatnonzero(flips[:, 0] + flips[:, 1] <= MOST_FLIPS)
+            at = np.flatnonzero(flips[:, 0] + flips[:, 1] <= MAX_HAMMING_DISTANCE)
             one, other = order[at], order[at + gap]
             near.append(np.minimum(one, other) * len(order) + np.maximum(one, other))
         found = np.unique(np.concatenate(near))
@@ -98,19 +98,19 @@ def groups(prints: Fingerprints, sides: NDArray[np.int64], pairs: Pairs) -> Iter
 
 
 def _orders(sketches: Sketches) -> Iterator[NDArray[np.int64]]:
-    chance = np.random.default_rng(0)
+    rng = np.random.default_rng(0)
     # (BITS, n).
     bits = np.unpackbits(np.ascontiguousarray(sketches.view(np.uint8).T), axis=0)
     for _ in range(ORDERS):
         keys = np.zeros(len(sketches), np.uint32)
-        for bit in chance.choice(BITS, 32, replace=False):
+        for bit in rng.choice(BITS, 32, replace=False):
             keys <<= 1
             keys |= bits[bit]
         yield np.argsort(keys, kind="stable")
 
 
 @cache
-def _waves() -> NDArray[np.float32]:
+def _dct_basis() -> NDArray[np.float32]:
     """(BRIGHTNESS, BITS): the slowest waves of the cosine transform, but for the constant one."""
     waves = np.cos(np.pi * np.outer(np.arange(SIDE), np.arange(SIDE) + 0.5) / SIDE)
     waves /= np.linalg.norm(waves, axis=1, keepdims=True)

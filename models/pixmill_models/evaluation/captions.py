@@ -6,7 +6,7 @@ from itertools import islice
 
 import numpy as np
 
-from pixmill_models.evaluation.findings import MOST_MISTAKES, Findings, Mistake
+from pixmill_models.evaluation.findings import MAX_MISTAKES, Findings, Mistake
 from pixmill_models.evaluation.measures.captions import cider, score_captions
 from pixmill_models.inputs import Prepared
 from pixmill_models.roles import Captioner
@@ -23,7 +23,7 @@ def evaluate_captions(captioner: Captioner, prepared: Iterable[Prepared]) -> Fin
         written += in_parts(captioner.caption, [one.input for one in group])
         seconds += time.perf_counter() - started
     references = [image.captions for image in images]
-    worst = np.argsort(cider(written, references), kind="stable")[:MOST_MISTAKES]
+    worst = np.argsort(cider(written, references), kind="stable")[:MAX_MISTAKES]
     return Findings(
         digests=digests,
         measures=score_captions(written, references)

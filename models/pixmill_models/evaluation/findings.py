@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 from pixmill_models.sources import Labelled
 
-MOST_MISTAKES = 100
+MAX_MISTAKES = 100
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -23,5 +23,5 @@ class Findings:
     measures: dict[str, float]
     # A row for each label, worst first: `label`, `images`, and its measures.
     labels: list[dict[str, str | float]]
-    # Worst first, and at most MOST_MISTAKES.
+    # Worst first, and at most MAX_MISTAKES.
     mistakes: list[Mistake]

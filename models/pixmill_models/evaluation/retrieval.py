@@ -5,9 +5,9 @@ from statistics import fmean
 
 import numpy as np
 
-from pixmill_models.evaluation.findings import MOST_MISTAKES, Findings, Mistake
+from pixmill_models.evaluation.findings import MAX_MISTAKES, Findings, Mistake
 from pixmill_models.evaluation.measures.retrieval import rank, score_rankings
-from pixmill_models.evaluation.measures.tags import marks
+from pixmill_models.evaluation.measures.tags import label_matrix
 from pixmill_models.inputs import Context, Prepared
 from pixmill_models.runtime.errors import ModelError
 
@@ -20,9 +20,9 @@ def evaluate_retrieval(
     labels = sorted({label for one in queries for label in one.image.labels})
     rankings = rank(
         np.stack([one.input for one in queries]),
-        marks([one.image.labels for one in queries], labels),
+        label_matrix([one.image.labels for one in queries], labels),
         np.stack([one.input for one in gallery]),
-        marks([one.image.labels for one in gallery], labels),
+        label_matrix([one.image.labels for one in gallery], labels),
         itself=[places.get(one.sha256) for one in queries],
     )
     if not rankings:
@@ -30,8 +30,8 @@ def evaluate_retrieval(
             "No query shares a label with another image of the gallery. "
             "Give a --gallery with the same labels."
         )
-    if hopeless := len(queries) - len(rankings):
-        context.remark(f"Leaving out {hopeless:,} queries whose labels no gallery image has.")
+    if unmatched := len(queries) - len(rankings):
+        context.remark(f"Leaving out {unmatched:,} queries whose labels no gallery image has.")
 
     scores: dict[str, list[float]] = {}
     for ranking in rankings:
@@ -51,6 +51,6 @@ def evaluate_retrieval(
                 notes=[("labels", ", ".join(queries[ranking.query].image.labels))],
                 matches=tuple((gallery[place].image, hit) for place, hit in ranking.best),
             )
-            for ranking in sorted(flawed, key=lambda one: one.average_precision)[:MOST_MISTAKES]
+            for ranking in sorted(flawed, key=lambda one: one.average_precision)[:MAX_MISTAKES]
         ],
     )

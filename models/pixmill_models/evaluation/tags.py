@@ -5,8 +5,8 @@ from dataclasses import asdict
 
 import numpy as np
 
-from pixmill_models.evaluation.findings import MOST_MISTAKES, Findings, Mistake
-from pixmill_models.evaluation.measures.tags import by_label, marks, score_tags
+from pixmill_models.evaluation.findings import MAX_MISTAKES, Findings, Mistake
+from pixmill_models.evaluation.measures.tags import by_label, label_matrix, score_tags
 from pixmill_models.inputs import Prepared
 from pixmill_models.roles import Tagger
 from pixmill_models.runtime.errors import ModelError
@@ -22,11 +22,11 @@ def evaluate_tags(tagger: Tagger, prepared: Iterable[Prepared]) -> Findings:
     if not (labels := sorted(set().union(*truth))):
         raise ModelError("None of these images has a label.")
 
-    true = marks(truth, labels)
-    precision, recall, f1 = by_label(marks(given, labels), true).tolist()
+    true = label_matrix(truth, labels)
+    precision, recall, f1 = by_label(label_matrix(given, labels), true).tolist()
     counts = true.sum(axis=0).tolist()
     errors = np.array([len(ours ^ theirs) for ours, theirs in zip(given, truth, strict=True)])
-    worst = np.argsort(-errors, kind="stable")[: min(MOST_MISTAKES, np.count_nonzero(errors))]
+    worst = np.argsort(-errors, kind="stable")[: min(MAX_MISTAKES, np.count_nonzero(errors))]
     return Findings(
         digests=digests,
         measures=asdict(score_tags(given, truth)),

@@ -15,7 +15,7 @@ STRING = re.compile(r"""'(?:[^'\\]|\\.)*'|"(?:[^"\\]|\\.)*\"""")
 STRINGS = re.compile(rf"[\[({{]\s*(?:(?:{STRING.pattern})[,\s]*)*[\])}}]")
 BARE_LIST = re.compile(r"""\[([^\[\]'"{}]*)\]""")
 # What is left of a list or a quoted cell that was cut in two. 12" is a size.
-TORN = re.compile(r"""^\[['"{\[]|^\{['"]|^\[[^\]]*$|^[^\[]*\]$|^"[^"]*$|^[^"]*[^"\d]"$""")
+FRAGMENT = re.compile(r"""^\[['"{\[]|^\{['"]|^\[[^\]]*$|^[^\[]*\]$|^"[^"]*$|^[^"]*[^"\d]"$""")
 WORD_BREAK = re.compile(r"[ /+]+")
 
 
@@ -36,7 +36,7 @@ def split_labels(table: Table, lines: Mapping[str, int]) -> tuple[dict[str, list
     for cell, labels in split.items():
         for label in labels:
             _check(table, lines[cell], label, known, joiner)
-    remarks = _doubts(split, sorted(known), joiner)
+    remarks = _ambiguities(split, sorted(known), joiner)
     return split | {cell: _labels(items) for cell, items in lists.items()}, remarks
 
 
@@ -57,7 +57,7 @@ def _labels(items: list[str]) -> list[str]:
 
 
 def _check(table: Table, line: int, label: str, known: set[str], joiner: str | None) -> None:
-    if TORN.search(label):
+    if FRAGMENT.search(label):
         raise table.error(
             line, f"has a stray quote or bracket: {quoted(label)}. Write labels as cat|dog."
         )
@@ -70,7 +70,7 @@ def _check(table: Table, line: int, label: str, known: set[str], joiner: str | N
         )
 
 
-def _doubts(split: dict[str, list[str]], known: list[str], joiner: str | None) -> list[str]:
+def _ambiguities(split: dict[str, list[str]], known: list[str], joiner: str | None) -> list[str]:
     """Remarks on cells that may have been meant another way."""
     if whole := next((label for label in known if re.search(r"[;,]", label)), None):
         return [f"{quoted(whole)} is read as one label, since '{joiner}' joins the file's labels."]

@@ -31,7 +31,7 @@ def read_coco(path: Path, text: str, kind: Kind) -> LabelFile:
 
 def _parse(path: Path, text: str) -> Entry:
     try:
-        coco = json.loads(text, object_hook=_without_outline)
+        coco = json.loads(text, object_hook=_without_segmentation)
     except json.JSONDecodeError as error:
         raise ModelError(
             f"{path}, line {error.lineno}, column {error.colno}, is not valid JSON: "
@@ -42,7 +42,7 @@ def _parse(path: Path, text: str) -> Entry:
     return coco if isinstance(coco, dict) else {}
 
 
-def _without_outline(entry: Entry) -> Entry:
+def _without_segmentation(entry: Entry) -> Entry:
     """Outlines are most of a file, and would fill gigabytes."""
     entry.pop("segmentation", None)
     return entry

@@ -131,7 +131,7 @@ def _label_columns(table: Table, rest: list[Column]) -> list[Column]:
     if len(flags) == 2 and sum(bool(column.headed(headings.LABELS)) for column in flags) == 1:
         raise _which(table, "labels", flags)
     if flags:
-        flags += filter(_has_strays, filled)
+        flags += filter(_is_messy_flag_column, filled)
     # Where a blank means no, an empty column is a label that no image has.
     if any(all(map(flag, filter(None, column.cells))) for column in flags):
         flags += [column for column in texts if column not in filled and _is_unknown(column)]
@@ -145,10 +145,12 @@ def _flag_columns(used: list[Column]) -> list[Column]:
     if not flags or (lists == used and (len(used) == 1 or flags != used)):
         return []
     others = [column for column in used if column not in flags + lists]
-    return flags + [column for column in others if not any(column.cells) or _has_strays(column)]
+    return flags + [
+        column for column in others if not any(column.cells) or _is_messy_flag_column(column)
+    ]
 
 
-def _has_strays(column: Column) -> bool:
+def _is_messy_flag_column(column: Column) -> bool:
     """Whether a column beside 0/1 columns is one of them, though most of its values are not."""
     return bool(column.heading) and _is_unknown(column) and some_flags(column.cells)
 
@@ -176,7 +178,7 @@ def _only_column(table: Table, kind: Kind, rest: list[Column]) -> tuple[list[Col
             f"{table.path} has no header to say what its columns are. "
             "Add a first line that names them, such as 'image,labels' or 'image,cat,dog'."
         )
-    likely = [column for column in filled if not column.headed(headings.ASIDE)] or filled
+    likely = [column for column in filled if not column.headed(headings.METADATA)] or filled
     if all(_kind_of(column) == other for column in likely):
         raise ModelError(
             f"{table.path} has {other}, in {_names(likely)}, and {kind} are needed. "
@@ -198,7 +200,7 @@ def _kind_of(column: Column) -> Kind:
 
 
 def _is_unknown(column: Column) -> bool:
-    return not headings.is_known(column.heading) and not column.headed(headings.ASIDE)
+    return not headings.is_known(column.heading) and not column.headed(headings.METADATA)
 
 
 def _which(table: Table, kind: Kind, columns: list[Column]) -> ModelError:

@@ -10,7 +10,7 @@ from pixmill_models.runtime.errors import some
 
 Kind = Literal["labels", "captions"]
 
-MOST_NAMED = 12
+MAX_NAMED = 12
 # NULs, zero-width spaces and byte order marks, which come with exports and pasted text.
 _INVISIBLE = dict.fromkeys([0, 0x200B, 0xFEFF])
 
@@ -70,7 +70,7 @@ def quoted(text: str) -> str:
 
 
 def listed(names: Iterable[str]) -> str:
-    return some(list(map(quoted, names)), most=MOST_NAMED)
+    return some(list(map(quoted, names)), most=MAX_NAMED)
 
 
 def _example(kind: Kind, image: str, texts: list[str]) -> Example:

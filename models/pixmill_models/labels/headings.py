@@ -22,7 +22,7 @@ CAPTIONS = re.compile(
 # Row numbers, as pandas, R and people head them.
 INDEX = re.compile(r"|unnamed: \d+|index|idx|id|row|row (id|number)|no|nr|#")
 # Columns about a row rather than about its picture, unless they hold 0 and 1.
-ASIDE = re.compile(r"(note|comment|remark)s?|split|set|fold|date|source|author|width|height")
+METADATA = re.compile(r"(note|comment|remark)s?|split|set|fold|date|source|author|width|height")
 
 
 def plain(heading: str) -> str:

@@ -29,7 +29,7 @@ def read_rows(table: Table, kind: Kind, image_name: str | None, names: Sequence[
     if kind == "captions":
         texts = [[text for cell in row for text in _captions(cell)] for row in cells]
     else:
-        _check_verdicts(table, choice)
+        _check_presence_column(table, choice)
         both = zip(_listed(table, cells, remarks), _flagged(table, choice, remarks), strict=True)
         texts = [in_lists + flagged for in_lists, flagged in both]
     return gather(
@@ -94,8 +94,8 @@ def _listed(table: Table, cells: ByRow, remarks: list[str]) -> ByRow:
     for row, found in zip(table.rows, cells, strict=True):
         for cell in found:
             lines.setdefault(cell, row.line)
-    labels, doubts = split_labels(table, lines)
-    remarks += doubts
+    labels, ambiguities = split_labels(table, lines)
+    remarks += ambiguities
     return [[label for cell in found for label in labels[cell]] for found in cells]
 
 
@@ -135,7 +135,7 @@ def _check_marks(table: Table, flags: list[Column]) -> None:
         raise ModelError(f"{table.path} has ticks and 'x', which may mean no. Write 1 and 0.")
 
 
-def _check_verdicts(table: Table, choice: Choice) -> None:
+def _check_presence_column(table: Table, choice: Choice) -> None:
     """Refuse "image,label,present", where a row may say that an image lacks its label."""
     if choice.flags:
         return

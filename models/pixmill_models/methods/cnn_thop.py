@@ -27,7 +27,12 @@ from pixmill_models.training import run as base
 from pixmill_models.training.cards import Card, Weights
 from pixmill_models.training.loop import TrainingSpec, descend, learn
 from pixmill_models.training.run import Indices, Learned, Run, in_batches
-from pixmill_models.training.thresholds import most_tags, own_thresholds, score_margins, tags_from
+from pixmill_models.training.thresholds import (
+    most_tags,
+    per_label_thresholds,
+    score_margins,
+    tags_from,
+)
 
 SQUARE = Square(side=100, resample=Image.Resampling.BILINEAR)
 CHANNELS = (32, 64, 128, 256)
@@ -35,7 +40,7 @@ DENSE = 512
 BATCH_SIZE = 32
 # The paper's 0.1, 0.2 ... 0.8, as logits.
 GRID = [math.log(tenths / (10 - tenths)) for tenths in range(1, 9)]
-CAUTION = 2.0
+SHRINKAGE = 2.0
 
 
 class Options(base.Options):
@@ -65,7 +70,7 @@ class CnnThop(nn.Sequential):
             if isinstance(layer, nn.Conv2d):
                 nn.init.kaiming_normal_(layer.weight, nonlinearity="relu")
 
-    def both_ways(self, images: Tensor) -> Tensor:
+    def with_mirror(self, images: Tensor) -> Tensor:
         logits: Tensor = self(torch.cat([images, images.flip(3)]))
         return logits.unflatten(0, (2, -1)).mean(dim=0)
 
@@ -96,7 +101,7 @@ def train(run: Run, options: Options) -> Learned:
 
     def held_logits(scored: CnnThop) -> Tensor:
         images = (to_input(run.inputs[rows], device=device) for rows in in_batches(held))
-        return torch.cat([scored.both_ways(batch) for batch in images])
+        return torch.cat([scored.with_mirror(batch) for batch in images])
 
     spec = TrainingSpec(
         title="Training",
@@ -113,7 +118,7 @@ def train(run: Run, options: Options) -> Learned:
     history = learn(run, spec)
     with torch.no_grad():
         logits, truth = held_logits(network).cpu().numpy(), run.truth[held]
-    thresholds = own_thresholds(logits, truth, shared=0, caution=CAUTION, candidates=GRID)
+    thresholds = per_label_thresholds(logits, truth, shared=0, shrinkage=SHRINKAGE, candidates=GRID)
     most = most_tags(is_exclusive=run.is_exclusive)
     return Learned(
         weights=weights_of(network) | {"thresholds": thresholds},
@@ -146,6 +151,6 @@ class Served:
         self._network = channels_last(restored(network, weights, device))
 
     def tag(self, pixels: Pixels) -> list[Tag]:
-        logits = self._network.both_ways(to_input([pixels], device=self._device))[0].cpu().numpy()
+        logits = self._network.with_mirror(to_input([pixels], device=self._device))[0].cpu().numpy()
         most = self._card.details["most_tags"]
         return tags_from(logits - self._thresholds, self._card.labels, most=most)

@@ -39,7 +39,7 @@ from pixmill_models.training.run import Indices, Learned, Run, in_batches
 from pixmill_models.training.thresholds import (
     Scores,
     most_tags,
-    own_thresholds,
+    per_label_thresholds,
     score_margins,
     shared_threshold,
     tags_from,
@@ -57,7 +57,7 @@ DROPOUT = 0.2
 RARITY = -0.65
 # The share of the fakes that are real words with the wrong image.
 WRONG = 0.4
-CAUTION = 2.0
+SHRINKAGE = 2.0
 
 
 class Options(base.Options):
@@ -202,7 +202,7 @@ def train(run: Run, options: Options) -> Learned:
     )
     history = learn(run, spec)
     votes, shared = held_votes(networks, DRAWS)
-    thresholds = vote_thresholds(votes, truth, shared=shared, caution=CAUTION)
+    thresholds = vote_thresholds(votes, truth, shared=shared, shrinkage=SHRINKAGE)
     return Learned(
         weights=weights_of(generator) | table_weights(table) | {"thresholds": thresholds},
         labels=table.words,
@@ -211,9 +211,9 @@ def train(run: Run, options: Options) -> Learned:
     )
 
 
-def vote_thresholds(votes: Scores, truth: np.ndarray, *, shared: float, caution: float) -> Scores:
+def vote_thresholds(votes: Scores, truth: np.ndarray, *, shared: float, shrinkage: float) -> Scores:
     """Above 0, so that a word with no votes is never a tag."""
-    return np.maximum(own_thresholds(votes, truth, shared=shared, caution=caution), 0.1)
+    return np.maximum(per_label_thresholds(votes, truth, shared=shared, shrinkage=shrinkage), 0.1)
 
 
 def table_weights(table: WordTable) -> Weights:

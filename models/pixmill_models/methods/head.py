@@ -17,14 +17,14 @@ from pixmill_models.training.run import Learned, Run
 from pixmill_models.training.thresholds import (
     Scores,
     most_tags,
-    own_thresholds,
+    per_label_thresholds,
     score_margins,
     shared_threshold,
     tags_from,
 )
 
 FOLDS = 5
-CAUTION = 2.0
+SHRINKAGE = 2.0
 
 
 class Options(base.Options):
@@ -42,7 +42,7 @@ def logits_of(weights: Weights, vectors: Vectors) -> Scores:
 def train(run: Run, options: Options) -> Learned:
     from pixmill_models.methods.head_training import train_heads
 
-    parts = run.deal(FOLDS)
+    parts = run.assign_folds(FOLDS)
     heads = train_heads(run, parts, epochs=options.epochs)
     logits = np.empty(run.truth.shape, np.float32)
     for part, head in enumerate(heads):
@@ -50,7 +50,7 @@ def train(run: Run, options: Options) -> Learned:
 
     most = most_tags(is_exclusive=run.is_exclusive)
     shared = shared_threshold(logits, run.truth, most=most)
-    thresholds = own_thresholds(logits, run.truth, shared=shared, caution=CAUTION)
+    thresholds = per_label_thresholds(logits, run.truth, shared=shared, shrinkage=SHRINKAGE)
     return Learned(
         weights=_mean_of(heads) | {"thresholds": thresholds},
         labels=run.labels,

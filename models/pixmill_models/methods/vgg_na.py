@@ -39,7 +39,7 @@ PYRAMID = (1, 2)
 WIDTH = 1000
 BATCH_SIZE = 32
 # From a cosine to a logit.
-SHARPNESS = 10
+LOGIT_SCALE = 10
 IMAGENET_MEAN, IMAGENET_DEVIATION = (0.485, 0.456, 0.406), (0.229, 0.224, 0.225)
 
 Variant = Literal["vgg-na", "vgg-n", "vgg-16"]
@@ -79,14 +79,16 @@ class Attention(nn.Module):
             nn.init.zeros_(last)
 
     def forward(self, x: Tensor) -> Tensor:
-        pooled = _tamed(three_pools(x.flatten(2), 2, training=self.training))
+        pooled = _normalized(three_pools(x.flatten(2), 2, training=self.training))
         channel: Tensor = self.expand(self.squeeze(pooled).relu()).sum(dim=1).sigmoid()
         x = x * ((1 + channel) / 1.5)[:, :, None, None]
-        spatial: Tensor = self.spatial(_tamed(three_pools(x, 1, training=self.training))).sigmoid()
+        spatial: Tensor = self.spatial(
+            _normalized(three_pools(x, 1, training=self.training))
+        ).sigmoid()
         return x * ((1 + spatial) / 1.5)
 
 
-def _tamed(pools: Tensor) -> Tensor:
+def _normalized(pools: Tensor) -> Tensor:
     """Each pool at a mean of 1: VGG-16's features run to hundreds, and would jam a sigmoid."""
     return pools / (pools.mean(dim=tuple(range(2, pools.ndim)), keepdim=True) + 1e-6)
 
@@ -176,7 +178,7 @@ def train(run: Run, options: Options) -> Learned:
 
     def step(rows: Indices) -> None:
         vectors = learner["late"](early.of(rows, mirrored=torch.randint(2, (len(rows),)).numpy()))
-        logits = SHARPNESS * F.normalize(vectors) @ F.normalize(classes.weight).T
+        logits = LOGIT_SCALE * F.normalize(vectors) @ F.normalize(classes.weight).T
         truth = F.normalize(torch.from_numpy(run.truth[rows]).to(logits), p=1)
         descend(optimizer, F.cross_entropy(logits, truth), most_norm=20)
 

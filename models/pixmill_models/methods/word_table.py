@@ -41,7 +41,7 @@ class WordTable:
         model.wv.vectors[old], model.syn1neg[old] = self.vectors, self.contexts
         model.wv.vectors_lockf = np.ones(len(model.wv), np.float32)
         model.wv.vectors_lockf[old] = 0
-        _train(model, sentences, _Holding(old, self.contexts))
+        _train(model, sentences, _FreezeContexts(old, self.contexts))
         words = sorted(set(model.wv.index_to_key) - set(self.words))
         new = [model.wv.get_index(word) for word in words]
         return replace(
@@ -56,7 +56,7 @@ class WordTable:
         return unit(self.vectors - self.centre)
 
 
-class _Holding(CallbackAny2Vec):  # type: ignore[misc]
+class _FreezeContexts(CallbackAny2Vec):  # type: ignore[misc]
     """Puts rows of the second layer back after each epoch: gensim can lock only the first."""
 
     def __init__(self, rows: list[int], contexts: Vectors) -> None:
@@ -83,7 +83,9 @@ def _word2vec(sentences: Sequence[Sequence[str]], seed: int) -> Word2Vec:
     return model
 
 
-def _train(model: Word2Vec, sentences: Sequence[Sequence[str]], *callbacks: _Holding) -> None:
+def _train(
+    model: Word2Vec, sentences: Sequence[Sequence[str]], *callbacks: _FreezeContexts
+) -> None:
     # Said twice, a word is its own context too. Words that come together then lie together, and
     # an image with one label teaches something.
     twice = [[*sentence, *sentence] for sentence in sentences]

@@ -10,7 +10,7 @@ from functools import partial
 
 import numpy as np
 
-from pixmill_models.evaluation.measures.tags import Marks
+from pixmill_models.evaluation.measures.tags import LabelMatrix
 from pixmill_models.pixels import Vectors
 from pixmill_models.roles import Tag
 from pixmill_models.runtime.devices import Device
@@ -22,14 +22,14 @@ from pixmill_models.training.run import Learned, Run
 from pixmill_models.training.thresholds import (
     Scores,
     most_tags,
-    own_thresholds,
+    per_label_thresholds,
     score_margins,
     shared_threshold,
     tags_from,
 )
 
 FOLDS = 5
-CAUTION = 0.3
+SHRINKAGE = 0.3
 # Not all of the mean: an image that fits none of the words would then get the least bad one.
 CONTRASTS = (0.0, 0.5)
 
@@ -53,13 +53,13 @@ def contrasted(evidence: Scores, contrast: float) -> Scores:
 
 
 def train(run: Run, options: Options) -> Learned:
-    vectors, parts = word_vectors(run), run.deal(FOLDS)
+    vectors, parts = word_vectors(run), run.assign_folds(FOLDS)
     evidence, most = vectors.evidence(run.inputs), most_tags(is_exclusive=run.is_exclusive)
 
-    def fitted(contrast: float, rows: Marks) -> Scores:
+    def fitted(contrast: float, rows: LabelMatrix) -> Scores:
         scores, truth = contrasted(evidence[rows], contrast), run.truth[rows]
         shared = shared_threshold(scores, truth, most=most)
-        return own_thresholds(scores, truth, shared=shared, caution=CAUTION)
+        return per_label_thresholds(scores, truth, shared=shared, shrinkage=SHRINKAGE)
 
     def held_out(contrast: float) -> dict[str, float]:
         """Each image meets thresholds that were fitted without it."""

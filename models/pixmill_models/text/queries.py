@@ -9,7 +9,7 @@ from pixmill_models.pixels import Vectors
 
 # The backbone learned from sentences. In one, a few words tell better what is there and what not.
 PROMPT = "this is a photo of {}."
-MOST_PROMPTED_WORDS = 4
+MAX_PROMPTED_WORDS = 4
 # In the model's own log odds, chosen on training images of Flickr8k and Corel 5K.
 BEST_LOGIT, LEAST_LOGIT = -4.7, -6.6
 
@@ -23,7 +23,7 @@ class MatchThresholds:
 
 
 # Between two of the default backbone's vectors. Nothing is known of a trained embedder's.
-LIKENESS = MatchThresholds(best=0.7, least=0.68)
+IMAGE_THRESHOLDS = MatchThresholds(best=0.7, least=0.68)
 NO_THRESHOLDS = MatchThresholds(best=-2, least=-2)
 
 
@@ -36,5 +36,5 @@ class TextQueries:
 
     def vector(self, text: str) -> Vectors:
         text = re.sub(r" ([.,;:!?])", r"\1", " ".join(text.split()))
-        is_short = text.count(" ") < MOST_PROMPTED_WORDS
+        is_short = text.count(" ") < MAX_PROMPTED_WORDS
         return self._encoder.encode(PROMPT.format(text.rstrip(".")) if is_short else text)

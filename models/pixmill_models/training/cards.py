@@ -18,7 +18,7 @@ from pixmill_models.runtime.names import Role, require_backbone
 FORMAT = 1
 NAME = re.compile(r"[A-Za-z0-9][A-Za-z0-9._-]{0,63}")
 # What, beside the weights, decides a model's results.
-_DECISIVE = ("method", "labels", "backbone", "options", "details")
+_DIGEST_FIELDS = ("method", "labels", "backbone", "options", "details")
 
 Weights = dict[str, NDArray[Any]]
 
@@ -63,9 +63,9 @@ class Card(BaseModel):
         require_backbone(self.name, made_for=self.backbone, in_use=in_use)
 
     def revision_with(self, weights: bytes) -> str:
-        decisive = json.dumps([getattr(self, field) for field in _DECISIVE], sort_keys=True)
+        fields = json.dumps([getattr(self, field) for field in _DIGEST_FIELDS], sort_keys=True)
         digest = hashlib.sha256(weights)
-        digest.update(decisive.encode())
+        digest.update(fields.encode())
         return digest.hexdigest()
 
     @classmethod

@@ -22,7 +22,7 @@ from pixmill_models.runtime.errors import ModelError
 from pixmill_models.training.run import Indices, Run
 
 # An epoch passes over a small set several times, to make at least this many steps.
-LEAST_STEPS = 16
+MIN_STEPS = 16
 WARM_UP = 0.03
 
 
@@ -47,7 +47,7 @@ class TrainingSpec(Generic[Network]):
 
     @property
     def passes(self) -> int:
-        return math.ceil(LEAST_STEPS / self._batches)
+        return math.ceil(MIN_STEPS / self._batches)
 
     @property
     def steps(self) -> int:
@@ -96,7 +96,9 @@ def learn(run: Run, spec: TrainingSpec[Network]) -> list[float]:
                 group["lr"] = rate * _schedule(done, total)
             spec.step(batch)
             if spec.averaging:
-                _follow(scored, network, max(1 / (spec.averaging * spec.steps), 5 / (done + 4)))
+                _update_average(
+                    scored, network, max(1 / (spec.averaging * spec.steps), 5 / (done + 4))
+                )
             run.context.progress(spec.title, done, total)
         with torch.no_grad():
             history.append(spec.score(scored.eval()))
@@ -119,7 +121,7 @@ def _schedule(done: int, total: int) -> float:
     return min(1, done / (WARM_UP * total)) * (1 + math.cos(math.pi * (done - 1) / total)) / 2
 
 
-def _follow(mean: nn.Module, network: nn.Module, share: float) -> None:
+def _update_average(mean: nn.Module, network: nn.Module, share: float) -> None:
     for old, new in zip(mean.state_dict().values(), network.state_dict().values(), strict=True):
         if old.is_floating_point():
             old.lerp_(new, min(1, share))

@@ -6,7 +6,7 @@ import numpy as np
 import torch
 
 from pixmill_models.checkpoints import Checkpoint
-from pixmill_models.evaluation.measures.tags import marks
+from pixmill_models.evaluation.measures.tags import label_matrix
 from pixmill_models.inputs import Context, Extractor
 from pixmill_models.methods import gan_w
 from pixmill_models.runtime.errors import ModelError
@@ -16,7 +16,7 @@ from pixmill_models.training.run import in_batches
 from pixmill_models.training.trainer import TRAINED_ON, gather, short_digests
 
 # The generator never aims at a new word, so the shared threshold is a poor guess for it.
-CAUTION = 0.1
+SHRINKAGE = 0.1
 
 
 def add_words(
@@ -46,9 +46,9 @@ def add_words(
     new = slice(len(card.labels), None)
     thresholds = gan_w.vote_thresholds(
         votes[:, new],
-        marks(gathered.labels, table.words[new]),
+        label_matrix(gathered.labels, table.words[new]),
         shared=card.details["shared_threshold"],
-        caution=CAUTION,
+        shrinkage=SHRINKAGE,
     )
 
     added = {"to": card.model, "words": table.words[new], "data": gathered.data.model_dump()}

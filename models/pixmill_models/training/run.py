@@ -10,13 +10,13 @@ from numpy.typing import NDArray
 from pydantic import BaseModel, ConfigDict, Field
 
 from pixmill_models.checkpoints import Checkpoint
-from pixmill_models.evaluation.measures.tags import Marks
+from pixmill_models.evaluation.measures.tags import LabelMatrix
 from pixmill_models.inputs import Context
 from pixmill_models.runtime.cache import cache_folder
 from pixmill_models.training.cards import Weights
 
 Indices = NDArray[np.intp]
-MOST_HELD_OUT = 1000
+MAX_HELD_OUT = 1000
 
 
 class Options(BaseModel):
@@ -32,7 +32,7 @@ class Run:
     # (n, width) vectors, or (n, side, side, 3) pixels on disk. No two are of the same bytes.
     inputs: NDArray[Any]
     labels: list[str]
-    truth: Marks
+    truth: LabelMatrix
     captions: list[tuple[str, ...]]
     backbone: Checkpoint
     seed: int
@@ -45,7 +45,7 @@ class Run:
         """Whether the labels are classes, of which an image has one."""
         return bool(self.truth.sum(axis=1).max() == 1)
 
-    def deal(self, parts: int, *, together: int = 1) -> Indices:
+    def assign_folds(self, parts: int, *, together: int = 1) -> Indices:
         """Which part each image is in. Every label is spread evenly, the rarest first."""
         counts = self.truth.sum(axis=0)
         rarity = np.argsort(np.argsort(counts, kind="stable"))
@@ -59,8 +59,8 @@ class Run:
         So many images of one label go `together`.
         """
         size = len(self.inputs)
-        parts = 5 if size < 500 else max(10, -(-size // MOST_HELD_OUT))
-        is_held = self.deal(parts, together=together) == 0
+        parts = 5 if size < 500 else max(10, -(-size // MAX_HELD_OUT))
+        is_held = self.assign_folds(parts, together=together) == 0
         # A label's only examples are of more use to learn from.
         unseen = self.truth[:, ~self.truth[~is_held].any(axis=0)].any(axis=1)
         if self.truth[is_held & ~unseen].sum(axis=0).max(initial=0) >= together:

@@ -15,7 +15,7 @@ from filelock import Timeout
 from numpy.typing import NDArray
 
 from pixmill_models.checkpoints import Checkpoint
-from pixmill_models.evaluation.measures.tags import marks
+from pixmill_models.evaluation.measures.tags import label_matrix
 from pixmill_models.inputs import Context, Extractor, prepare
 from pixmill_models.methods import Method
 from pixmill_models.pixels import Square
@@ -26,8 +26,8 @@ from pixmill_models.sources import Labelled
 from pixmill_models.training.cards import FORMAT, Card, Data, Trained, now
 from pixmill_models.training.run import Options, Run, on_disk
 
-LEAST_IMAGES = 10
-LEAST_LABELLED = 3
+MIN_IMAGES = 10
+MIN_LABELLED = 3
 FEW_EXAMPLES = 5
 MAX_LABELS = 20_000
 # The table of which image has which label is held in memory, several times over.
@@ -74,7 +74,7 @@ def training(
         run = Run(
             inputs=gathered.inputs,
             labels=labels,
-            truth=marks(gathered.labels, labels),
+            truth=label_matrix(gathered.labels, labels),
             captions=gathered.captions,
             backbone=backbone,
             seed=options.seed,
@@ -140,15 +140,15 @@ def _check(method: Method, images: Sequence[Labelled], context: Context) -> None
 
 def _require_enough(method: Method, images: Sequence[tuple[str, ...]]) -> None:
     """From each image's labels."""
-    if len(images) < LEAST_IMAGES:
+    if len(images) < MIN_IMAGES:
         raise ModelError(
-            f"Training needs {LEAST_IMAGES} different images or more, not {len(images)}."
+            f"Training needs {MIN_IMAGES} different images or more, not {len(images)}."
         )
     if method.role is Role.CAPTIONER:
         return
-    if sum(map(bool, images)) < LEAST_LABELLED:
+    if sum(map(bool, images)) < MIN_LABELLED:
         raise ModelError(
-            f"Training needs {LEAST_LABELLED} or more different images that have a label."
+            f"Training needs {MIN_LABELLED} or more different images that have a label."
         )
     if len(set(images)) == 1:
         raise ModelError("Every image has the same labels. Add images that lack them.")
@@ -161,12 +161,12 @@ def _folder(identity: list[Any]) -> Iterator[Path]:
     digest = hashlib.sha256(json.dumps(identity).encode()).hexdigest()
     folder = cache_folder() / "training" / digest[:16]
     try:
-        turn = lock_for(folder).acquire(timeout=0)
+        lock = lock_for(folder).acquire(timeout=0)
     except Timeout:
         raise ModelError(
             "The same training is under way in another process. Wait for it, or stop it."
         ) from None
-    with turn:
+    with lock:
         folder.mkdir(exist_ok=True)
         yield folder
         shutil.rmtree(folder)

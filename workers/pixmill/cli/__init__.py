@@ -19,7 +19,7 @@ from pixmill.cli import (
     services,
     train,
 )
-from pixmill.cli.output import complain
+from pixmill.cli.output import print_error
 from pixmill.errors import PixmillError, describe_error
 from pixmill_models.runtime.errors import ModelError
 
@@ -57,12 +57,12 @@ def main() -> None:
     try:
         app(prog_name="pixmill")
     except (PixmillError, ModelError) as error:
-        complain(str(error))
+        print_error(str(error))
         sys.exit(1)
     except Exception as error:
         from redis import RedisError
 
         if not isinstance(error, RedisError | OSError):
             raise
-        complain(describe_error(error))
+        print_error(describe_error(error))
         sys.exit(1)

@@ -24,7 +24,7 @@ Words = Annotated[
 ]
 
 
-def choose(*, captions: bool | None, words: str | None) -> None:
+def set_choices(*, captions: bool | None, words: str | None) -> None:
     """Let options stand for the settings of the same names."""
     if captions is not None:
         os.environ["PIXMILL_CAPTIONS"] = str(captions)
@@ -32,7 +32,7 @@ def choose(*, captions: bool | None, words: str | None) -> None:
         os.environ["PIXMILL_WORDS"] = words
 
 
-def spare_the_cores() -> None:
+def limit_blas_threads() -> None:
     """Before numpy is imported. Beside a busy worker, its waiting threads slow a query tenfold."""
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
 

@@ -21,10 +21,10 @@ def doctor(
     as_json: AsJson = False,
 ) -> None:
     """Check Redis, the buckets, events, workers, models and the device, and say what to mend."""
-    from pixmill.doctor import examine
+    from pixmill.doctor import run_checks
 
     findings = []
-    for check, finding in examine(unchecked_app(), upload=upload):
+    for check, finding in run_checks(unchecked_app(), upload=upload):
         findings.append({"check": check} | asdict(finding))
         if not as_json:
             say(f"{finding.level:8} {check}: {finding.message}")

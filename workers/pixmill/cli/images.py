@@ -11,7 +11,7 @@ import typer
 from rich.filesize import decimal
 
 from pixmill.cli.connection import open_app
-from pixmill.cli.output import AsJson, complain, count, pace, progress, remark, report
+from pixmill.cli.output import AsJson, count, pace, print_error, progress, remark, report
 from pixmill.errors import PixmillError
 from pixmill.stages import Stage
 
@@ -30,7 +30,7 @@ def find(paths: list[Path]) -> "Found":
 
     found = find_images(paths)
     for problem in found.problems:
-        complain(problem)
+        print_error(problem)
     if found.others:
         remark(f"Leaving out {count(found.others, 'file')}: not images.")
     if found.hidden:
@@ -39,9 +39,9 @@ def find(paths: list[Path]) -> "Found":
     return found
 
 
-def tell_of(sent: "Upload") -> None:
+def report_upload(sent: "Upload") -> None:
     if sent.error:
-        complain(sent.error)
+        print_error(sent.error)
     elif not sent.is_covered:
         remark(f"{sent.key} gets no record: PIXMILL_INCLUDE or PIXMILL_EXCLUDE leaves it out.")
     elif sent.key != sent.file.key:
@@ -69,7 +69,7 @@ def upload(
         )
         uploads = send(app.images, app.ledger, app.configure(), found.images, overwrite=overwrite)
         for done, sent in enumerate(uploads, start=1):
-            tell_of(sent)
+            report_upload(sent)
             actions[sent.action] += 1
             if sent.key != sent.file.key:
                 renamed[str(sent.file.path)] = sent.key

@@ -8,7 +8,7 @@ from typing import Annotated
 import typer
 from rich.filesize import decimal
 
-from pixmill.cli.connection import Captions, Words, choose, local_home, running_stack
+from pixmill.cli.connection import Captions, Words, local_home, running_stack, set_choices
 from pixmill.cli.output import AsJson, remark, report
 from pixmill.errors import PixmillError
 
@@ -18,7 +18,7 @@ def up(captions: Captions = None, words: Words = None, as_json: AsJson = False) 
     from pixmill.cli.startup import bring_up, wait_for_worker
     from pixmill.local import stack
 
-    choose(captions=captions, words=words)
+    set_choices(captions=captions, words=words)
     home = local_home()
     was_up, outside = stack.is_up(home), os.environ.get("PIXMILL_REDIS_URL")
     app, config = bring_up(home, temporary=False)
@@ -80,7 +80,7 @@ def down(
 
     size = home.size()
     remark(f"This deletes the images, records, models and logs in {home.path}: {decimal(size)}.")
-    if not yes and not _agrees():
+    if not yes and not _confirm_wipe():
         raise PixmillError("Nothing was deleted. Answer y, or add --yes.")
     stopped = stack.down(home)
     stack.wipe(home)
@@ -91,7 +91,7 @@ def down(
     )
 
 
-def _agrees() -> bool:
+def _confirm_wipe() -> bool:
     print("Delete them? [y/N] ", end="", file=sys.stderr, flush=True)
     answer = sys.stdin.readline()
     if not answer.endswith("\n") or not sys.stdin.isatty():
@@ -101,9 +101,9 @@ def _agrees() -> bool:
 
 def env(as_json: AsJson = False) -> None:
     """Print the local stack's addresses and keys, for `eval "$(pixmill env)"`."""
-    from pixmill.local.home import CLASHING
+    from pixmill.local.home import CONFLICTING
 
     variables = running_stack().variables()
     lines = [f"export {name}={shlex.quote(value)}" for name, value in variables.items()]
-    lines += [f"unset {name}" for name in CLASHING if name in os.environ]
+    lines += [f"unset {name}" for name in CONFLICTING if name in os.environ]
     report(variables, *lines, as_json=as_json)

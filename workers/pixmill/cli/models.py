@@ -122,7 +122,7 @@ def add_words(
     report(card.model_dump(mode="json"), line, as_json=as_json)
 
 
-def tell_of_new(card: "Card", *, as_json: bool) -> None:
+def report_new_model(card: "Card", *, as_json: bool) -> None:
     report(
         card.model_dump(mode="json"),
         f"Stored {card.model}. On held-out images: {_scores(card)}.",

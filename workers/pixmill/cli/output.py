@@ -31,7 +31,7 @@ def remark(line: str) -> None:
     remarks.print(printable(line))
 
 
-def complain(line: str) -> None:
+def print_error(line: str) -> None:
     remarks.print(f"Error: {printable(redact(line))}", style="red")
 
 

@@ -8,12 +8,12 @@ from contextlib import ExitStack, closing
 from pathlib import Path
 
 from pixmill.app import App
-from pixmill.cli.images import tell_of
-from pixmill.cli.output import complain, count, duration, pace, progress, remark, say, say_json
+from pixmill.cli.images import report_upload
+from pixmill.cli.output import count, duration, pace, print_error, progress, remark, say, say_json
 from pixmill.errors import PixmillError
 from pixmill.ingest.files import LocalFile
 from pixmill.ingest.upload import upload
-from pixmill.ingest.watch import Watch
+from pixmill.ingest.watch import StageTracker
 from pixmill.results.records import Record, Records
 from pixmill.stages import Stage
 from pixmill.status import read_status
@@ -26,27 +26,27 @@ def follow(
     app: App, files: Sequence[LocalFile], stages: Sequence[Stage], *, quietly: bool
 ) -> tuple[list[str], int]:
     """Upload, and show results as they arrive. Returns the keys, and how many were not sent."""
-    watch = Watch(app.ledger, stages)
+    tracker = StageTracker(app.ledger, stages)
     keys: dict[str, None] = {}
     unsent, left, has_estimated, is_paused = 0, len(files), False, False
     uploads = upload(app.images, app.ledger, app.configure(), files)
     with progress() as bars, closing(uploads):
         upload_bar, started = bars.add_task("Upload", total=left, note=""), time.monotonic()
         stage_bars = {stage: bars.add_task(TITLES[stage], total=left, note="") for stage in stages}
-        while left or watch.left(stages[-1]):
+        while left or tracker.left(stages[-1]):
             next_poll = time.monotonic() + POLL_SECONDS
             while left and time.monotonic() < next_poll:
-                tell_of(sent := next(uploads))
+                report_upload(sent := next(uploads))
                 left -= 1
                 unsent += sent.action == "failed"
                 if sent.action != "failed":
                     keys[sent.key] = None
-                    watch.add(sent.key)
+                    tracker.add(sent.key)
                 speed = (len(files) - left) / (time.monotonic() - started)
                 bars.update(upload_bar, advance=1, note=pace(speed, left))
             time.sleep(max(0, next_poll - time.monotonic()))
 
-            for key, stage in watch.advance():
+            for key, stage in tracker.advance():
                 if not quietly:
                     say(*_lines(key, app.records.read(key).record, stage))
             status = read_status(app)
@@ -57,7 +57,7 @@ def follow(
             is_paused = status.paused
             for stage, bar in stage_bars.items():
                 rate = status.stages[stage].rate if stage in status.stages else None
-                to_do = left + watch.left(stage)
+                to_do = left + tracker.left(stage)
                 bars.update(bar, completed=len(files) - to_do, note=pace(rate, to_do))
                 if stage is Stage.CAPTION and rate and to_do and not has_estimated:
                     has_estimated = True
@@ -91,7 +91,7 @@ def present(
         lines = out and opened.enter_context(out.open("w", encoding="utf-8"))
         for key, record in _records(records, keys):
             if record is None or _is_unfinished(record, stages):
-                complain(f"{key} was not finished: it was cancelled, deleted or left out.")
+                print_error(f"{key} was not finished: it was cancelled, deleted or left out.")
             failed += (
                 record is None
                 or _is_unfinished(record, stages)

@@ -49,9 +49,9 @@ def _wait(app: "App", prefix: str) -> "Status":
             note = pace(now.rate, now.pending)
             bars.update(bar, completed=finished, total=finished + now.pending, note=note)
             if time.monotonic() - started > 5:
-                for obstacle in set(_obstacles(now)) - told:
-                    told.add(obstacle)
-                    remark(obstacle)
+                for blocker in set(_blockers(now)) - told:
+                    told.add(blocker)
+                    remark(blocker)
             time.sleep(0.25)
     wait_for_index(app)
     return now.model_copy(
@@ -82,7 +82,7 @@ def _status_lines(now: "Status") -> Iterator[str]:
         parts += [count(stage.processes, "process"), pace(stage.rate, coming)]
         yield f"  {name:8} {', '.join(filter(None, parts))}"
     yield f"  {'index':8} {now.index.waiting:,} waiting, {count(now.index.processes, 'process')}"
-    yield from _obstacles(now)
+    yield from _blockers(now)
     if now.index.outgoing:
         yield f"Searches use {now.index.outgoing} until every image has the new backbone's vector."
     if now.rate_limit:
@@ -93,7 +93,7 @@ def _status_lines(now: "Status") -> Iterator[str]:
         yield f"Waiting for a `pixmill scan`: {count(now.unscanned, 'older or cancelled object')}."
 
 
-def _obstacles(now: "Status") -> Iterator[str]:
+def _blockers(now: "Status") -> Iterator[str]:
     yield from now.worker_errors
     if now.paused:
         yield "Paused. `pixmill resume` goes on."

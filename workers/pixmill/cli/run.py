@@ -6,7 +6,7 @@ from typing import Annotated
 
 import typer
 
-from pixmill.cli.connection import Words, choose, local_home
+from pixmill.cli.connection import Words, local_home, set_choices
 from pixmill.cli.images import Paths, find
 from pixmill.cli.output import AsJson, remark, require_writable
 from pixmill.cli.reports import wait_for_index
@@ -34,12 +34,12 @@ def run(
     from redis import RedisError
 
     from pixmill.cli.progress import follow, present
-    from pixmill.cli.startup import bring_up, kept_choices, wait_for_worker
+    from pixmill.cli.startup import bring_up, stored_choice_notices, wait_for_worker
     from pixmill.local import stack
     from pixmill.local.locks import holding
     from pixmill.stages import Stage
 
-    choose(captions=captions or None, words=words)
+    set_choices(captions=captions or None, words=words)
     home = local_home()
     if out:
         require_writable(out, option="--out", holding="records", start=RECORD_START)
@@ -58,7 +58,7 @@ def run(
                 )
             if captions is None and not config.models.captions:
                 remark("Captions are off for this stack. --captions turns them on.")
-            for choice in kept_choices(config.models):
+            for choice in stored_choice_notices(config.models):
                 remark(choice)
             if not was_up:
                 app.ledger.demote_waiting()

@@ -12,7 +12,7 @@ from typing import IO, TYPE_CHECKING, Annotated
 import typer
 from rich.filesize import decimal
 
-from pixmill.cli.connection import open_app, spare_the_cores
+from pixmill.cli.connection import limit_blas_threads, open_app
 from pixmill.cli.output import AsJson, count, progress, remark, report, require_writable
 from pixmill.cli.reports import Prefix
 from pixmill.errors import PixmillError
@@ -62,7 +62,7 @@ def search(
     as_json: AsJson = False,
 ) -> None:
     """Find images by words or by another image. With filters alone, list the newest first."""
-    spare_the_cores()
+    limit_blas_threads()
     from pixmill.ingest.intake import key_or_prefix
     from pixmill.search.hits import Paging
     from pixmill.status import read_index_status
@@ -111,7 +111,7 @@ def duplicates(
 
     app = open_app()
     filters = _filters(app.settings.image_bucket, tags, prefix, since, until)
-    _catch_up(app)
+    _update_index(app)
     groups, lines = find_duplicates(Index(app), app.index_queue, filters), []
     for group in groups:
         lines.append(f"{len(group.images)} {'identical files' if group.exact else 'copies'}")
@@ -165,7 +165,7 @@ def export(
         raise PixmillError("Name a file to write the rows to.")
     app = open_app()
     filters = _filters(app.settings.image_bucket, tags, prefix, since, until)
-    _catch_up(app)
+    _update_index(app)
     has_vectors = format is not Format.CSV if vectors is None else vectors
     with _writing(out) as file, progress() as bars:
         bar = bars.add_task("Exporting", total=None, note="")
@@ -229,7 +229,7 @@ def _lag_warning(index: "IndexStatus") -> str | None:
     return None
 
 
-def _catch_up(app: "App") -> None:
+def _update_index(app: "App") -> None:
     """For an answer that must be whole."""
     from pixmill.index.rebuilding import catch_up
 

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from pixmill.cli.connection import Captions, Words, choose, open_app, spare_the_cores
+from pixmill.cli.connection import Captions, Words, limit_blas_threads, open_app, set_choices
 from pixmill.errors import PixmillError
 from pixmill.runtime.logs import start_logging
 from pixmill.stages import Queue
@@ -23,7 +23,7 @@ def dispatcher(captions: Captions = None, words: Words = None) -> None:
     """Read bucket events, list the bucket now and then, and call workers to batches."""
     from pixmill.dispatcher.main import run_dispatcher
 
-    choose(captions=captions, words=words)
+    set_choices(captions=captions, words=words)
     with _service() as app:
         run_dispatcher(app)
 
@@ -50,7 +50,7 @@ def web(
     port: Annotated[int | None, typer.Option(min=0, max=65535)] = None,
 ) -> None:
     """Serve the web page and the HTTP API."""
-    spare_the_cores()
+    limit_blas_threads()
     from pixmill.web.server import run_web
 
     with _service() as app:

@@ -47,7 +47,7 @@ def local_device(settings: Settings) -> Device:
     return "cuda" if usable_gpus(settings) else "cpu"
 
 
-def kept_choices(models: Models) -> Iterator[str]:
+def stored_choice_notices(models: Models) -> Iterator[str]:
     """What an earlier command chose, that a person may have forgotten."""
     settings, defaults = read_settings(), default_models()
     for role, choice in models.chosen.items():

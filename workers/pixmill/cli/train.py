@@ -7,13 +7,13 @@ import typer
 
 from pixmill.cli import labels as shared
 from pixmill.cli.connection import open_app
-from pixmill.cli.models import tell_of_new
+from pixmill.cli.models import report_new_model
 from pixmill.cli.output import AsJson, count, remark
 from pixmill.errors import PixmillError
 from pixmill_models.methods import METHODS, method_named
 from pixmill_models.runtime.names import Role
 
-MOST_RECORDS = 100_000
+MAX_RECORDS = 100_000
 
 
 def _option(text: str, *names: str) -> Any:
@@ -83,7 +83,7 @@ def train(
             images = trainer.labelled_images(app, file, context)
         else:
             prefix = key_or_prefix(prefix, app.settings.image_bucket)
-            images = captioned_records(app, prefix, most=MOST_RECORDS, seed=seed, context=context)
+            images = captioned_records(app, prefix, most=MAX_RECORDS, seed=seed, context=context)
         remark(f"Training {chosen.name} on {count(len(images), 'image')}, on {context.device}.")
         card = trainer.train(
             app.model_store,
@@ -95,4 +95,4 @@ def train(
             overwrite=overwrite,
             context=context,
         )
-    tell_of_new(card, as_json=as_json)
+    report_new_model(card, as_json=as_json)

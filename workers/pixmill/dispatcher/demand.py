@@ -22,8 +22,8 @@ def demand(ledger: Ledger, index_queue: IndexQueue) -> dict[Queue, int]:
         waiting = math.ceil(min(counts[State.WAITING, stage], most))
         wanted[Queue(stage)] = waiting + counts[State.HELD, stage]
     # It also compares the index with the records, purges it, and ends a change of backbone.
-    is_owed = index_queue.compared() is None or index_queue.needs_purge()
-    has_maintenance = is_owed or config.models.outgoing is not None
+    needs_check = index_queue.compared() is None or index_queue.needs_purge()
+    has_maintenance = needs_check or config.models.outgoing is not None
     # So that it is there by the time the first new record is.
     is_coming = wanted[Queue(Stage.ANALYZE)] > 0
     wanted[Queue.INDEX] = index_queue.size()[0] or int(has_maintenance or is_coming)

@@ -62,7 +62,7 @@ UPLOAD = Check(
 )
 
 
-def examine(app: App, *, upload: bool) -> Iterator[tuple[str, Finding]]:
+def run_checks(app: App, *, upload: bool) -> Iterator[tuple[str, Finding]]:
     """Only with `upload` is anything written to the image bucket."""
     ended: set[str] = set()
     for check in (*CHECKS, UPLOAD) if upload else CHECKS:

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from itertools import islice
 
-from pixmill.doctor.findings import Findings, mended_by, ok, problem, warning
+from pixmill.doctor.findings import Findings, ok, problem, suggesting, warning
 from pixmill.errors import PixmillError
 from pixmill.ingest.intake import covered_pages
 from pixmill.results.config import ConfigStore, Intake
@@ -18,7 +18,7 @@ SAMPLES = 5
 
 
 def check_images(images: Bucket, configs: ConfigStore, settings: Settings) -> Findings:
-    with mended_by(_reaching("PIXMILL_IMAGE_BUCKET")):
+    with suggesting(_reaching("PIXMILL_IMAGE_BUCKET")):
         images.now()
         pages = islice(covered_pages(images, _intake(configs, settings)), 3)
         listed = (one for page in pages for one in page)
@@ -38,18 +38,18 @@ def check_images(images: Bucket, configs: ConfigStore, settings: Settings) -> Fi
 
 
 def check_results(results: Bucket, configs: ConfigStore) -> Findings:
-    with mended_by(_reaching("PIXMILL_RESULTS_BUCKET")):
+    with suggesting(_reaching("PIXMILL_RESULTS_BUCKET")):
         results.now()
-    with _probe(results) as (key, _), mended_by("Allow s3:GetObject on its objects."):
+    with _probe(results) as (key, _), suggesting("Allow s3:GetObject on its objects."):
         results.read(key)
-    with mended_by("Do that, and run `pixmill doctor` again."):
+    with suggesting("Do that, and run `pixmill doctor` again."):
         configs.read()
     yield ok(f"'{results.name}' can be listed, read, written and deleted from.")
 
 
 def check_conditional_writes(results: Bucket) -> Findings:
     with _probe(results) as (key, first):
-        with mended_by("Use storage that takes If-Match on a PUT."):
+        with suggesting("Use storage that takes If-Match on a PUT."):
             results.write(key, b"second", replacing=first)
         ignored = []
         for header, replacing in (("If-None-Match", None), ("If-Match", first)):
@@ -70,12 +70,12 @@ def check_conditional_writes(results: Bucket) -> Findings:
 def _probe(results: Bucket) -> Iterator[tuple[str, str]]:
     """The key and ETag of an object that lasts as long as the block."""
     key = f"doctor/{uuid.uuid4().hex}"
-    with mended_by("Allow s3:PutObject on its objects. It must take If-None-Match too."):
+    with suggesting("Allow s3:PutObject on its objects. It must take If-None-Match too."):
         etag = results.write(key, b"first", replacing=None, content_type="text/plain")
     try:
         yield key, etag
     finally:
-        with mended_by("Allow s3:DeleteObject on its objects, and delete those under doctor/."):
+        with suggesting("Allow s3:DeleteObject on its objects, and delete those under doctor/."):
             results.delete(key)
 
 

@@ -7,7 +7,7 @@ import uuid
 from redis import Redis
 
 from pixmill.dispatcher.inboxes import SqsInbox
-from pixmill.doctor.findings import Findings, Problem, mended_by, ok, problem, warning
+from pixmill.doctor.findings import Findings, Problem, ok, problem, suggesting, warning
 from pixmill.errors import Unavailable
 from pixmill.results.config import Configure
 from pixmill.state.entries import Priority
@@ -28,7 +28,7 @@ DELIVERY = (
 def check_wiring(images: Bucket, ledger: Ledger, redis: Redis, sqs_url: str | None) -> Findings:
     arn = None
     if sqs_url:
-        with mended_by("Check PIXMILL_SQS_URL, and allow sqs:GetQueueAttributes on the queue."):
+        with suggesting("Check PIXMILL_SQS_URL, and allow sqs:GetQueueAttributes on the queue."):
             arn = SqsInbox(sqs_url).arn()
     try:
         yield from _check_rules(redis, images.event_rules(), arn)
@@ -74,7 +74,7 @@ def check_by_upload(images: Bucket, ledger: Ledger, configure: Configure) -> Fin
     key = next(filter(intake.covers, (root + name for root in intake.prefixes_under(""))), None)
     if key is None:
         raise Problem("Every key is excluded.", "Mend PIXMILL_INCLUDE or PIXMILL_EXCLUDE.")
-    with mended_by("Allow s3:PutObject on its objects, or leave out --upload."):
+    with suggesting("Allow s3:PutObject on its objects, or leave out --upload."):
         images.write(key, b"Safe to delete.\n", replacing=None, content_type="text/plain")
     try:
         seconds = _wait_for_event(ledger, key)
@@ -83,7 +83,7 @@ def check_by_upload(images: Bucket, ledger: Ledger, configure: Configure) -> Fin
         else:
             yield ok(f"An upload's event arrived in {seconds:.1f} s.")
     finally:
-        with mended_by(f"Delete s3://{images.name}/{key} yourself."):
+        with suggesting(f"Delete s3://{images.name}/{key} yourself."):
             images.delete(key)
 
 

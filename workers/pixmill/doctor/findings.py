@@ -42,7 +42,7 @@ def problem(message: str, remedy: str) -> Finding:
 
 
 @contextmanager
-def mended_by(remedy: str) -> Iterator[None]:
+def suggesting(remedy: str) -> Iterator[None]:
     try:
         yield
     except (PixmillError, ModelError) as error:

@@ -2,7 +2,7 @@
 
 from tempfile import TemporaryFile
 
-from pixmill.doctor.findings import Finding, Findings, Problem, mended_by, ok, warning
+from pixmill.doctor.findings import Finding, Findings, Problem, ok, suggesting, warning
 from pixmill.results.config import ConfigStore, default_models, models_with_settings
 from pixmill.results.model_store import ModelStore
 from pixmill.settings import Settings
@@ -21,17 +21,17 @@ GPU_REMEDY = (
 def check_models(configs: ConfigStore, model_store: ModelStore, settings: Settings) -> Findings:
     _try_the_cache()
     config = configs.read()
-    with mended_by("Mend PIXMILL_BACKBONE, PIXMILL_CAPTIONER or PIXMILL_WORDS."):
+    with suggesting("Mend PIXMILL_BACKBONE, PIXMILL_CAPTIONER or PIXMILL_WORDS."):
         models = config.models if config else models_with_settings(default_models(), settings)
     yield from map(_checkpoint, models.checkpoints(models.stages))
     for role, choice in models.chosen.items():
-        with mended_by(f"Put it back, or switch away with `pixmill models use default-{role}`."):
+        with suggesting(f"Put it back, or switch away with `pixmill models use default-{role}`."):
             load_choice(model_store, choice, "cpu")
         yield ok(f"The {role} {choice.model} loads.")
 
 
 def check_device(settings: Settings) -> Findings:
-    with mended_by(GPU_REMEDY):
+    with suggesting(GPU_REMEDY):
         machine = Machine.this(gpus=usable_gpus(settings))
     if not machine.gpus and settings.device == "auto" and has_nvidia_driver():
         yield warning("There is an NVIDIA driver, but no GPU that torch can use.", GPU_REMEDY)
@@ -53,10 +53,10 @@ def _try_the_cache() -> None:
 
 def _checkpoint(checkpoint: Checkpoint) -> Finding:
     if checkpoint.is_downloaded():
-        with mended_by("Every worker needs that folder, with the same weights, at the same path."):
+        with suggesting("Every worker needs that folder, with the same weights, at the same path."):
             checkpoint.folder()
         return ok(f"{checkpoint.name} is on this machine.")
-    with mended_by(
+    with suggesting(
         "Let this machine reach Hugging Face, or use an image with the models built in."
     ):
         checkpoint.read_json("config.json")

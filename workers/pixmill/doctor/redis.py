@@ -6,23 +6,23 @@ from typing import Any
 from redis import RedisError
 
 from pixmill.app import App
-from pixmill.doctor.findings import Findings, Problem, mended_by, ok, problem, warning
+from pixmill.doctor.findings import Findings, Problem, ok, problem, suggesting, warning
 from pixmill.stages import Stage
 
-OLDEST = (6, 2)
+MIN_VERSION = (6, 2)
 # As in the alert.
-FULLEST = 0.85
+MAX_MEMORY_SHARE = 0.85
 
 
 def check(app: App) -> Findings:
-    with mended_by(
+    with suggesting(
         "PIXMILL_REDIS_URL is redis://:PASSWORD@HOST:PORT/0. For TLS it starts with rediss://, "
         "and ?ssl_ca_certs=FILE names a private authority."
     ):
         app.check_redis()
     info: Any = app.redis.info()
     version = str(info["redis_version"])
-    if tuple(map(int, version.split(".")[:2])) < OLDEST:
+    if tuple(map(int, version.split(".")[:2])) < MIN_VERSION:
         raise Problem(f"Redis is at {version}.", "Upgrade it to 6.2 or newer.")
     if info.get("cluster_enabled"):
         raise Problem("Redis is in cluster mode.", "Use one that is not. It may have replicas.")
@@ -37,7 +37,7 @@ def check(app: App) -> Findings:
             "Set `maxmemory-policy noeviction` in redis.conf, or in the parameter group.",
         )
     used, limit = app.redis_memory()
-    if limit and used > FULLEST * limit:
+    if limit and used > MAX_MEMORY_SHARE * limit:
         yield warning(
             f"It uses {used / limit:.0%} of its memory, and takes no images in once that is full.",
             "Raise maxmemory, or give it a larger machine.",

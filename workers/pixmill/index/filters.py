@@ -10,7 +10,7 @@ from typing import Self
 from pixmill.errors import BadRequest
 from pixmill.storage.keys import MAX_KEY_BYTES, as_key
 
-MOST_TAGS = 20
+MAX_TAGS = 20
 _MOMENT = re.compile(
     r"(\d{4})(?:[-/.:](\d\d?)(?:[-/.:](\d\d?)(?:[T ](\d\d?):(\d\d)(?::(\d\d))?)?)?)?",
     re.ASCII | re.IGNORECASE,
@@ -32,8 +32,8 @@ class Filters:
     def parse(
         cls, *, tags: Sequence[str] = (), prefix: str = "", since: str = "", until: str = ""
     ) -> Self:
-        if len(tags) > MOST_TAGS:
-            raise BadRequest(f"Filter by at most {MOST_TAGS} tags.")
+        if len(tags) > MAX_TAGS:
+            raise BadRequest(f"Filter by at most {MAX_TAGS} tags.")
         if any(len(as_key(text).encode()) > MAX_KEY_BYTES for text in (*tags, prefix)):
             raise BadRequest(f"A tag or a prefix has at most {MAX_KEY_BYTES:,} bytes.")
         since, until = _moment(since), _moment(until)

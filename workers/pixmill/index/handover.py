@@ -29,9 +29,9 @@ def is_complete(
     for page in scan(table, "key", where=f"{old} AND NOT {new}"):
         keys = [row["key"] for row in page if config.intake.covers(row["key"])]
         entries = filter(None, ledger.entries(keys))
-        is_owed = any(entry.is_pending or entry.state is State.CANCELLED for entry in entries)
+        is_unfinished = any(entry.is_pending or entry.state is State.CANCELLED for entry in entries)
         # In this order, as an image leaves the ledger's work for the backlog.
-        if is_owed or index_queue.has_any(keys) or (keys and not is_listed):
+        if is_unfinished or index_queue.has_any(keys) or (keys and not is_listed):
             return False
     return True
 

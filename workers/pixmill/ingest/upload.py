@@ -42,9 +42,9 @@ def upload(
     overwrite: bool = False,
 ) -> Generator[Upload, None, None]:
     """Upload in parallel, and have each image worked on. What is there already is passed over."""
-    rivals: defaultdict[str, list[LocalFile]] = defaultdict(list)
+    by_key: defaultdict[str, list[LocalFile]] = defaultdict(list)
     for file in files:
-        rivals[file.key].append(file)
+        by_key[file.key].append(file)
 
     def send(group: list[LocalFile]) -> list[Upload]:
         # One after another, and only the first may overwrite, or they would replace each other.
@@ -56,7 +56,7 @@ def upload(
 
     with ThreadPoolExecutor(THREADS) as threads:
         sending: deque[Future[list[Upload]]] = deque()
-        for group in rivals.values():
+        for group in by_key.values():
             sending.append(threads.submit(send, group))
             if len(sending) > 2 * THREADS:
                 yield from sending.popleft().result()

@@ -11,7 +11,7 @@ from pixmill.state.ledger import Ledger
 WINDOW = 1000
 
 
-class Watch:
+class StageTracker:
     def __init__(self, ledger: Ledger, stages: Sequence[Stage]) -> None:
         self._ledger = ledger
         self._stages = list(stages)

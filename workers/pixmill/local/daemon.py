@@ -30,7 +30,7 @@ def _is_abandoned(home: Home) -> bool:
     """Whether its starter died halfway, or it was started for runs that have all ended."""
     if not is_held(home.switch_lock) and not home.configured.exists():
         return True
-    return home.temporary.exists() and not is_held(home.runs_lock, by_sharers=True)
+    return home.temporary.exists() and not is_held(home.runs_lock, include_shared=True)
 
 
 def supervise(home: Home, stack: Stack, supervisor: Supervisor, stop: threading.Event) -> None:

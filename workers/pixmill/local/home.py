@@ -25,7 +25,7 @@ CONTENTS = (
     "stack-run",
 )
 # Those that `Stack.variables` does not replace, and that would lead a client astray.
-CLASHING = ("AWS_ENDPOINT_URL_S3", "AWS_SESSION_TOKEN", "PIXMILL_EVENTS_KEY", "PIXMILL_SQS_URL")
+CONFLICTING = ("AWS_ENDPOINT_URL_S3", "AWS_SESSION_TOKEN", "PIXMILL_EVENTS_KEY", "PIXMILL_SQS_URL")
 
 
 def _secret() -> str:
@@ -67,7 +67,7 @@ class Stack(BaseModel):
     def enter(self) -> None:
         """Point this process and its children at the stack, and away from any real account."""
         for name in list(os.environ):
-            if name.startswith("AWS_") or name in CLASHING:
+            if name.startswith("AWS_") or name in CONFLICTING:
                 del os.environ[name]
         os.environ.update(self.variables())
         os.environ["AWS_CONFIG_FILE"] = os.environ["AWS_SHARED_CREDENTIALS_FILE"] = os.devnull

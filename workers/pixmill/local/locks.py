@@ -13,11 +13,11 @@ def holding(path: Path, *, shared: bool = False) -> Iterator[None]:
         yield
 
 
-def is_held(path: Path, *, by_sharers: bool = False) -> bool:
-    """Whether one process holds the lock by itself or, with `by_sharers`, whether any does."""
+def is_held(path: Path, *, include_shared: bool = False) -> bool:
+    """Whether one process holds the lock by itself or, with `include_shared`, whether any does."""
     try:
         with path.open() as file:
-            fcntl.flock(file, fcntl.LOCK_NB | (fcntl.LOCK_EX if by_sharers else fcntl.LOCK_SH))
+            fcntl.flock(file, fcntl.LOCK_NB | (fcntl.LOCK_EX if include_shared else fcntl.LOCK_SH))
     except FileNotFoundError:
         return False
     except BlockingIOError:

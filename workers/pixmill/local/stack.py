@@ -148,7 +148,7 @@ def down(home: Home, *, only_if_unused: bool = False) -> bool:
     if not home.run.exists():
         return _end_processes(home)
     with holding(home.switch_lock):
-        is_in_use = not home.temporary.exists() or is_held(home.runs_lock, by_sharers=True)
+        is_in_use = not home.temporary.exists() or is_held(home.runs_lock, include_shared=True)
         return not (only_if_unused and is_in_use) and _end_processes(home)
 
 

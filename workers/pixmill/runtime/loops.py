@@ -13,7 +13,7 @@ from pixmill.errors import PixmillError, Unavailable
 
 log = logging.getLogger(__name__)
 
-LONGEST_BACKOFF = 5.0
+MAX_BACKOFF = 5.0
 # After so many failures of one page, a listing starts again.
 PAGE_TRIES = 20
 
@@ -28,7 +28,7 @@ def stop_signal() -> threading.Event:
 
 def backoff(failures: int) -> float:
     """Seconds to wait after so many failures in a row."""
-    return min(LONGEST_BACKOFF, 0.25 * 2.0 ** min(failures, 10))
+    return min(MAX_BACKOFF, 0.25 * 2.0 ** min(failures, 10))
 
 
 def wait_out(error: Unavailable, failures: int) -> None:

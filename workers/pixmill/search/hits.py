@@ -8,7 +8,7 @@ from pydantic import BaseModel
 from pixmill.errors import BadRequest
 from pixmill.results.records import Record
 
-MOST_HITS = 1000
+MAX_HITS = 1000
 
 
 class Hit(BaseModel):
@@ -58,7 +58,7 @@ class Paging:
     offset: int = 0
 
     def __post_init__(self) -> None:
-        if not 1 <= self.limit <= MOST_HITS:
-            raise BadRequest(f"A page has from 1 to {MOST_HITS:,} images.")
+        if not 1 <= self.limit <= MAX_HITS:
+            raise BadRequest(f"A page has from 1 to {MAX_HITS:,} images.")
         if not 0 <= self.offset < 2**31:
             raise BadRequest("The offset must be from 0 to two billion.")

@@ -23,12 +23,17 @@ from pixmill_models.decoding import decode
 from pixmill_models.formats import BadImage
 from pixmill_models.pixels import Vectors, unit
 from pixmill_models.runtime.names import Role
-from pixmill_models.text.queries import LIKENESS, NO_THRESHOLDS, MatchThresholds, TextQueries
+from pixmill_models.text.queries import (
+    IMAGE_THRESHOLDS,
+    NO_THRESHOLDS,
+    MatchThresholds,
+    TextQueries,
+)
 
 Answer = TypeVar("Answer")
 
-MOST_LETTERS = 1000
-DEEPEST_RANK = 10_000
+MAX_QUERY_LENGTH = 1000
+MAX_RANK = 10_000
 
 _loading = threading.Lock()
 _text_queries = lru_cache(maxsize=1)(TextQueries)
@@ -54,18 +59,18 @@ class Searcher:
         with self.index.searching() as table:
             if table is None:
                 return Page(total=0)
-            ids = self._kept(reading.newest_first, table, filters)
+            ids = self._cached(reading.newest_first, table, filters)
             records = reading.records_of(table, ids.slice(paging.offset, paging.limit).to_pylist())
         more = paging.offset + paging.limit < len(ids)
         return Page(hits=[Hit.of(record) for record in records], more=more, total=len(ids))
 
     def tags(self, filters: Filters) -> list[tuple[str, int]]:
         with self.index.searching() as table:
-            return [] if table is None else self._kept(reading.tag_counts, table, filters)
+            return [] if table is None else self._cached(reading.tag_counts, table, filters)
 
     def by_text(self, text: str, filters: Filters, paging: Paging, *, weak: bool = False) -> Page:
-        if not text.strip() or len(text) > MOST_LETTERS:
-            raise BadRequest(f"A query has from 1 to {MOST_LETTERS:,} letters.")
+        if not text.strip() or len(text) > MAX_QUERY_LENGTH:
+            raise BadRequest(f"A query has from 1 to {MAX_QUERY_LENGTH:,} letters.")
         backbone = self.config().models.search_backbone
         queries = text_queries(backbone)
         vector = queries.vector(as_key(text))
@@ -76,27 +81,27 @@ class Searcher:
     def by_key(self, key: str, filters: Filters, paging: Paging, *, weak: bool = False) -> Page:
         """The image itself is left out."""
         record, config = self._app.records.existing(key), self.config()
-        for model in self._like_models(config):
+        for model in self._similarity_models(config):
             if embedding := record.embedding_by(model):
                 vector, where = (
                     decode_vector(embedding.vector),
                     filters.sql(f"key != {quoted(key)}"),
                 )
-                thresholds = _likeness(model, config.models)
+                thresholds = _image_thresholds(model, config.models)
                 return self.by_vector(model, vector, thresholds, where, paging, weak=weak)
         why = f"it failed as {record.error.code}" if record.error else "it is waiting for a worker"
         raise BadRequest(f"'{key}' has no vector to search by: {why}.")
 
     def by_file(self, path: Path, filters: Filters, paging: Paging, *, weak: bool = False) -> Page:
         config = self.config()
-        model = self._like_models(config)[0]
+        model = self._similarity_models(config)[0]
         if path.stat().st_size > self._app.settings.max_bytes:
             raise BadRequest(f"'{path}' is larger than PIXMILL_MAX_BYTES.")
         try:
             vector = self._embed(path.read_bytes(), model, config.models)
         except BadImage as error:
             raise PixmillError(f"Cannot read '{path}': {error}") from error
-        thresholds = _likeness(model, config.models)
+        thresholds = _image_thresholds(model, config.models)
         return self.by_vector(model, vector, thresholds, filters.sql(), paging, weak=weak)
 
     def by_vector(
@@ -110,8 +115,8 @@ class Searcher:
         weak: bool,
     ) -> Page:
         limit, offset = paging.limit, paging.offset
-        if offset + limit > DEEPEST_RANK:
-            raise BadRequest(f"A search goes down to rank {DEEPEST_RANK:,}. Narrow it, or export.")
+        if offset + limit > MAX_RANK:
+            raise BadRequest(f"A search goes down to rank {MAX_RANK:,}. Narrow it, or export.")
         with self.index.searching() as table:
             if table is None:
                 return Page(model=model)
@@ -126,7 +131,7 @@ class Searcher:
             for score, record in found
         ]
         shown = [hit for hit in hits if weak or not hit.weak]
-        more = len(shown) > limit and offset + limit < DEEPEST_RANK
+        more = len(shown) > limit and offset + limit < MAX_RANK
         # After the cut, or an image could be on two pages.
         page = sorted(shown[:limit], key=lambda hit: (-(hit.score or 0), hit.key))
         return Page(hits=page, more=more, has_weak=len(shown) < len(hits), model=model)
@@ -135,7 +140,7 @@ class Searcher:
         app = self._app
         return app.ledger.config() or app.stored_config()
 
-    def _kept(
+    def _cached(
         self, ask: Callable[[Table, Filters], Answer], table: Table, filters: Filters
     ) -> Answer:
         """For the questions that scan the table: one at a time, and the same one not twice."""
@@ -146,17 +151,17 @@ class Searcher:
             answer: Answer = self._answers[ask][1]
         return answer
 
-    def _like_models(self, config: Config) -> list[str]:
+    def _similarity_models(self, config: Config) -> list[str]:
         """Those that can say what an image is like, the best first."""
         models = config.models
         backbones = [models.search_backbone.name, models.backbone.name]
         if choice := models.chosen.get(Role.EMBEDDER):
             with self.index.searching() as table:
-                if table is not None and self._has_all(table, config, choice.model):
+                if table is not None and self._is_complete(table, config, choice.model):
                     return [choice.model, *backbones]
         return backbones
 
-    def _has_all(self, table: Table, config: Config, model: str) -> bool:
+    def _is_complete(self, table: Table, config: Config, model: str) -> bool:
         models_digest, backbone = (
             f"{config.revision}:{config.models.models_digest}",
             config.models.search_backbone.name,
@@ -185,7 +190,9 @@ class Searcher:
         return vector
 
 
-def _likeness(model: str, models: Models) -> MatchThresholds:
+def _image_thresholds(model: str, models: Models) -> MatchThresholds:
     return (
-        LIKENESS if model in (models.backbone.name, models.search_backbone.name) else NO_THRESHOLDS
+        IMAGE_THRESHOLDS
+        if model in (models.backbone.name, models.search_backbone.name)
+        else NO_THRESHOLDS
     )

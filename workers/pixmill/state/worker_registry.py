@@ -76,9 +76,9 @@ def ready(
     processes: list[ProcessInfo], queue: Stage | Queue, models_digest: str | None = None
 ) -> list[ProcessInfo]:
     """Those that can take a batch of `queue` under the models in use."""
-    plans = (models_digest or ANY_MODELS, ANY_MODELS)
+    digests = (models_digest or ANY_MODELS, ANY_MODELS)
     return [
         process
         for process in processes
-        if process.stage == Queue(queue) and process.models_digest in plans
+        if process.stage == Queue(queue) and process.models_digest in digests
     ]

@@ -102,7 +102,7 @@ def use(
         role, choice = find_choice(model_store, name, before)
         choices = {role: choice}
         before.with_choices(choices)
-        _try_out(load_choice(model_store, choice, "cpu"), role, before)
+        _smoke_test(load_choice(model_store, choice, "cpu"), role, before)
     switched = {} if captions is None else {"captions": captions}
 
     def edit(config: Config) -> Config:
@@ -117,7 +117,7 @@ def blank_input(model: Model, models: Models) -> Input:
     return model.square.blank() if model.square else np.full(width, width**-0.5, np.float32)
 
 
-def _try_out(model: Any, role: Role, models: Models) -> None:
+def _smoke_test(model: Any, role: Role, models: Models) -> None:
     """What cannot run is refused here, before it can halt every worker."""
     try:
         (_,) = BY_ROLE[role](model, [blank_input(model, models)])

@@ -23,7 +23,7 @@ from pixmill_models.sources import File, Known, Labelled, Source
 THREADS = 16
 PAGE = 1000
 # `upload` makes a key of a folder's name and the path inside it, which is looked for this deep.
-DEEPEST_KEY = 6
+MAX_KEY_DEPTH = 6
 
 
 @dataclass(frozen=True)
@@ -58,7 +58,7 @@ class Uploaded(File):
 
     def known(self, sha256: str | None = None) -> Known | None:
         parts = self.path.absolute().parts[1:]
-        for depth in range(1, min(DEEPEST_KEY, len(parts)) + 1) if sha256 else ():
+        for depth in range(1, min(MAX_KEY_DEPTH, len(parts)) + 1) if sha256 else ():
             record = self.records.read(as_key("/".join(parts[-depth:]))).record
             if record and record.source.sha256 == sha256:
                 return _known(record)

@@ -29,7 +29,7 @@ HEADERS = {
 PUBLIC = re.compile(r"/|/live|/ready|/static/[\w.-]+")
 SESSION_SECONDS = 30 * 86400
 # For every request but an upload, which has a limit of its own.
-MOST_BODY_BYTES = 2**20
+MAX_BODY_BYTES = 2**20
 UPLOADS = "/api/images"
 
 
@@ -70,8 +70,8 @@ class Guard:
         if self._token and not _has_token(request, self._token):
             return 401, "This needs the token in PIXMILL_WEB_TOKEN."
         length = int(headers.get("content-length", 0))
-        if path != UPLOADS and (length > MOST_BODY_BYTES or "transfer-encoding" in headers):
-            return 413, f"A request needs a Content-Length of at most {MOST_BODY_BYTES:,} bytes."
+        if path != UPLOADS and (length > MAX_BODY_BYTES or "transfer-encoding" in headers):
+            return 413, f"A request needs a Content-Length of at most {MAX_BODY_BYTES:,} bytes."
         return None
 
 

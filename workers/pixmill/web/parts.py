@@ -6,7 +6,7 @@ from fastapi import Depends, Query, Request
 
 from pixmill.app import App
 from pixmill.index.filters import Filters
-from pixmill.search.hits import MOST_HITS
+from pixmill.search.hits import MAX_HITS
 from pixmill.search.searcher import Searcher
 from pixmill.storage.keys import MAX_KEY_BYTES
 
@@ -34,5 +34,5 @@ TheApp = Annotated[App, Depends(_app)]
 TheSearcher = Annotated[Searcher, Depends(_searcher)]
 Filtered = Annotated[Filters, Depends(_filters)]
 Key = Annotated[str, Query(min_length=1, max_length=MAX_KEY_BYTES, description="An image's key.")]
-Limit = Annotated[int, Query(ge=1, le=MOST_HITS)]
+Limit = Annotated[int, Query(ge=1, le=MAX_HITS)]
 Offset = Annotated[int, Query(ge=0)]

@@ -42,13 +42,13 @@ def cider(written: Sequence[str], references: Sequence[Sequence[str]]) -> list[f
         grams = _grams(words, order).items()
         return {gram: n * math.log(len(rows) / max(1, images_with[gram])) for gram, n in grams}
 
-    def likeness(ours: list[str], theirs: list[str]) -> float:
+    def similarity(ours: list[str], theirs: list[str]) -> float:
         penalty = math.exp(-((len(ours) - len(theirs)) ** 2) / (2 * LENGTH_DEVIATION**2))
         cosines = (_clipped_cosine(weighed(ours, n), weighed(theirs, n)) for n in ORDERS)
         return penalty * fmean(cosines)
 
     return [
-        10 * fmean(likeness(ours, theirs) for theirs in row)
+        10 * fmean(similarity(ours, theirs) for theirs in row)
         for ours, row in zip(map(_plain, written), rows, strict=True)
     ]
 

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import NDArray
 
-from pixmill_models.evaluation.measures.tags import Marks
+from pixmill_models.evaluation.measures.tags import LabelMatrix
 from pixmill_models.pixels import Vectors
 
 DEPTHS = (1, 5, 10, 20, 50, 100)
@@ -29,9 +29,9 @@ class Ranking:
 
 def rank(
     queries: Vectors,
-    query_labels: Marks,
+    query_labels: LabelMatrix,
     gallery: Vectors,
-    gallery_labels: Marks,
+    gallery_labels: LabelMatrix,
     *,
     itself: list[int | None],
 ) -> list[Ranking]:

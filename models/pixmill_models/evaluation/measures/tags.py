@@ -7,7 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 # (images, labels): whether each image has each label.
-Marks = NDArray[np.bool_]
+LabelMatrix = NDArray[np.bool_]
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -23,7 +23,7 @@ class TagScores:
     cmd: float
 
 
-def marks(images: Sequence[Collection[str]], labels: Sequence[str]) -> Marks:
+def label_matrix(images: Sequence[Collection[str]], labels: Sequence[str]) -> LabelMatrix:
     """Tags that are not among `labels` are left out."""
     columns = {label: column for column, label in enumerate(labels)}
     result = np.zeros((len(images), len(labels)), bool)
@@ -32,13 +32,13 @@ def marks(images: Sequence[Collection[str]], labels: Sequence[str]) -> Marks:
     return result
 
 
-def by_label(said: Marks, true: Marks) -> NDArray[np.float64]:
+def by_label(said: LabelMatrix, true: LabelMatrix) -> NDArray[np.float64]:
     """(3, labels): precision, recall and F1."""
     hits, given, wanted = (said & true).sum(axis=0), said.sum(axis=0), true.sum(axis=0)
     return np.divide(hits, np.maximum([given, wanted, (given + wanted) / 2], 0.5))
 
 
-def score_marks(said: Marks, true: Marks) -> TagScores:
+def score_matrix(said: LabelMatrix, true: LabelMatrix) -> TagScores:
     """The means are over the labels that some image has."""
     precision, recall, mean_f1 = by_label(said, true)[:, true.any(axis=0)].mean(axis=1).tolist()
     return TagScores(
@@ -53,4 +53,4 @@ def score_marks(said: Marks, true: Marks) -> TagScores:
 def score_tags(given: Sequence[Collection[str]], truth: Sequence[Collection[str]]) -> TagScores:
     """Compare each image's tags with its true ones."""
     labels = sorted({label for tags in (*given, *truth) for label in tags})
-    return score_marks(marks(given, labels), marks(truth, labels))
+    return score_matrix(label_matrix(given, labels), label_matrix(truth, labels))
