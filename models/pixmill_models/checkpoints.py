@@ -12,7 +12,7 @@ from pixmill_models.runtime.errors import ModelError, first_line
 
 # Weights, configuration and tokenizer. No pickles, and none of a repository's other exports.
 FILES = ["*.json", "*.safetensors", "*.txt", "*.jinja", "spiece.model"]
-REMEDY = "Check the network, or name a whole folder of weights."
+REMEDY = "Check the network, or name a folder with all the weights."
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -128,9 +128,9 @@ DOWNLOAD_BYTES = {
 
 
 def pin(name: str, family: Family, *, in_use: Checkpoint | None = None) -> Checkpoint:
-    """Fix `name` to the weights it means today: a folder, `owner/model` or `owner/model@commit`.
+    """Resolve `name` to exact weights. It is a folder, `owner/model` or `owner/model@commit`.
 
-    If `name` fits the checkpoint `in_use`, it keeps meaning that one when the hub's copy moves on.
+    If `name` matches the checkpoint `in_use`, that one is kept even if the hub has a newer commit.
     """
     checkpoint = _resolve(name, known=[in_use, *DOWNLOAD_BYTES] if in_use else [*DOWNLOAD_BYTES])
     checkpoint.require(family)

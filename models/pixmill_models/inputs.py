@@ -23,7 +23,7 @@ from pixmill_models.runtime.memory import in_parts
 from pixmill_models.runtime.vector_cache import VectorCache
 from pixmill_models.sources import Labelled
 
-# Told the name of a step, how much of it is done, and how much there is.
+# Called with the name of a step, how much of it is done, and how much there is.
 Progress = Callable[[str, int, int], None]
 
 
@@ -33,7 +33,7 @@ class Extractor:
 
     name: str
     load: Callable[[], Embedder]
-    # Whether each core is to call it by itself.
+    # Whether one call uses only one core, so that calls should run in parallel.
     is_single_threaded: bool = False
 
     @classmethod
@@ -58,14 +58,14 @@ class Prepared:
 
 @dataclass(frozen=True, kw_only=True)
 class Context:
-    """Where a job runs, and how it tells of itself."""
+    """Where a job runs, and how it reports progress and remarks."""
 
     device: Device = "cpu"
-    # For the default models. A vector that is stored or cached serves at either.
+    # For the default models. A stored or cached vector is reused whatever its precision.
     precision: Precision = "auto"
     progress: Progress = field(default=lambda *_: None)
     remark: Callable[[str], None] = field(default=lambda _: None)
-    # Whether to go on without the images that cannot be read.
+    # Whether to skip the images that cannot be read.
     skip_missing: bool = False
     max_pixels: int = MAX_PIXELS
 
@@ -76,7 +76,7 @@ class Context:
         names = some(problems, joiner="; ")
         if self.skip_missing and len(problems) < among:
             return self.remark(f"Leaving out {len(problems):,} of {among:,} images: {names}.")
-        advice = " --skip-missing goes on without them." if len(problems) < among else ""
+        advice = " --skip-missing continues without them." if len(problems) < among else ""
         raise ModelError(f"{len(problems):,} of {among:,} images cannot be used: {names}.{advice}")
 
 
@@ -107,7 +107,7 @@ def prepare(
 
 
 def distinct(prepared: Iterable[Prepared]) -> list[Prepared]:
-    """Copies of an image as one, with the labels and captions of them all."""
+    """Merge identical images into one, with the labels and captions of them all."""
     merged: dict[str, Prepared] = {}
     for one in prepared:
         first = merged.setdefault(one.sha256, one).image

@@ -10,7 +10,7 @@ from pixmill_models.pixels import Vectors
 
 @dataclass(frozen=True, kw_only=True)
 class Known:
-    """What is stored of an image's current bytes."""
+    """What a record already holds for an image's current bytes."""
 
     sha256: str
     # By the name of the model that made each.
@@ -19,11 +19,11 @@ class Known:
 
 class Source(Protocol):
     def read(self) -> bytes:
-        """Raises `BadImage` if this one image cannot be had."""
+        """Raises `BadImage` if this one image cannot be read."""
         ...
 
     def known(self, sha256: str | None = None) -> Known | None:
-        """Asked before the image is read and, if that gave nothing, again with its digest."""
+        """Called before the image is read and, if that returns None, again with its digest."""
         ...
 
 

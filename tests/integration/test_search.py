@@ -111,7 +111,7 @@ def test_weak_matches_are_left_out_until_they_are_asked_for(fleet, searcher):
 
 def test_what_cannot_be_searched_for_is_refused_with_the_reason(fleet, searcher, tmp_path):
     for text in (" ", "x" * 1001):
-        with pytest.raises(BadRequest, match="1 to 1,000 letters"):
+        with pytest.raises(BadRequest, match="1 to 1,000 characters"):
             searcher.by_text(text, *EVERYTHING)
     with pytest.raises(BadRequest, match="failed as not_an_image"):
         searcher.by_key("broken.jpg", *EVERYTHING)

@@ -1,22 +1,22 @@
-"""Errors that a person can mend, and those that waiting mends."""
+"""Errors that a user must fix, and transient ones that are worth retrying."""
 
 
 class PixmillError(Exception):
-    """Something a person must put right. The message is one line, and says what."""
+    """Something that the user must fix. The message is one line, and says what."""
 
 
 class Unavailable(PixmillError):
-    """Storage cannot be used just now. No image is to blame, and trying later may work."""
+    """Storage cannot be used right now. No image is at fault, and a retry may work."""
 
 
 class BadRequest(PixmillError):
-    """What was asked for makes no sense, whatever the buckets hold."""
+    """The request is invalid, whatever the buckets hold."""
 
 
 def describe_error(error: Exception) -> str:
-    """For a person. A Redis that is full, read-only or unable to save is reached, and refuses."""
+    """A message for the user. A Redis that is full, read-only or unable to save still replies."""
     from redis import RedisError, ResponseError
 
     if isinstance(error, ResponseError):
-        return f"Redis refuses: {str(error).rstrip('.')}. `pixmill doctor` says what to mend."
+        return f"Redis refuses: {str(error).rstrip('.')}. `pixmill doctor` says how to fix it."
     return "Cannot reach Redis." if isinstance(error, RedisError) else str(error)

@@ -9,7 +9,7 @@ class Stage(StrEnum):
 
 
 class Queue(StrEnum):
-    """One for each stage, and one that carries whatever they write to the search index."""
+    """One queue for each stage, and one that takes their results to the search index."""
 
     ANALYZE = "analyze"
     CAPTION = "caption"

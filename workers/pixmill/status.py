@@ -1,4 +1,4 @@
-"""How far the work has come."""
+"""The fleet's progress, as `pixmill status` and the web page report it."""
 
 import time
 from collections import Counter
@@ -23,9 +23,9 @@ class StageStatus(BaseModel):
     failed: int
     # Worker processes with this stage's models loaded.
     processes: int
-    # Images a second that they manage together. None until one has finished a batch.
+    # Their combined images a second. None until one has finished a batch.
     rate: float | None
-    # For these images, and those still in an earlier stage.
+    # To finish this stage's images, and those still in an earlier stage.
     seconds_left: float | None
 
 
@@ -69,7 +69,7 @@ class Status(BaseModel):
 
 
 def read_status(app: App, prefix: str = "") -> Status:
-    # In this order: an image on its way into the ledger is then seen at least once.
+    # Read events before the ledger, so that an image moving between them is not missed.
     has_events = bool(app.redis.exists(app.settings.events_key))
     config = app.ledger.config() or app.configs.read()
     is_listed, older = app.ledger.last_listing()
@@ -107,13 +107,13 @@ def read_status(app: App, prefix: str = "") -> Status:
 def follow_index(
     ledger: Ledger, workers: WorkerRegistry, index_queue: IndexQueue
 ) -> Iterator[IndexStatus]:
-    """Ends when the index has what the records hold now, or when no worker is getting it there."""
+    """Yield the status until the index has caught up, has stalled, or has no worker."""
     moment, last, stuck_since = index_queue.now_ms(), None, 0.0
     while not index_queue.is_through(moment):
         index = read_index_status(ledger, workers, index_queue)
         if not index.processes:
             return
-        # A comparison takes long, and shows no progress.
+        # A comparison with the records is slow and reports no progress, so it is not a stall.
         if index.updates != last or not (index.compared or index.error):
             last, stuck_since = index.updates, time.monotonic()
         if time.monotonic() - stuck_since > INDEX_STALL_SECONDS:
@@ -148,9 +148,9 @@ def _stages(
     config: Config, counts: Counter[tuple[State, Stage]], processes: list[ProcessInfo]
 ) -> dict[Stage, StageStatus]:
     stages = {}
-    coming = 0
+    remaining = 0
     for stage in config.models.stages:
-        coming += counts[State.WAITING, stage] + counts[State.HELD, stage]
+        remaining += counts[State.WAITING, stage] + counts[State.HELD, stage]
         serving = ready(processes, stage, config.models.models_digest)
         rate = sum(
             1 / process.seconds_per_image for process in serving if process.seconds_per_image
@@ -162,6 +162,6 @@ def _stages(
             failed=counts[State.FAILED, stage],
             processes=len(serving),
             rate=rate or None,
-            seconds_left=coming / rate if rate else None if coming else 0,
+            seconds_left=remaining / rate if rate else None if remaining else 0,
         )
     return stages

@@ -1,7 +1,7 @@
 """Finding the copies among millions of fingerprints, without comparing every pair.
 
-A fingerprint is boiled down to a sketch of 128 bits, the signs of its low frequencies. Sketches
-are sorted many times, each time by other bits, and only neighbours in those orders are compared.
+A fingerprint is reduced to a sketch of 128 bits, the signs of its low frequencies. Sketches are
+sorted many times, each time by different bits, and only neighbours in those orders are compared.
 """
 
 from collections import defaultdict
@@ -29,7 +29,7 @@ Pairs = NDArray[np.int64]
 
 
 def sketch(prints: Fingerprints) -> Sketches:
-    # Not zero, or the sketch of a blank picture would be its noise.
+    # The threshold is above zero, or the sketch of a blank picture would be its noise.
     signs = prints[:, :BRIGHTNESS].astype(np.float32) @ _dct_basis() > 2
     return np.packbits(signs, axis=1).view(np.uint64)
 
@@ -51,9 +51,9 @@ def candidates(sketches: Sketches) -> Pairs:
 def are_copies(
     one: Fingerprints, other: Fingerprints, sides: NDArray[np.int64]
 ) -> NDArray[np.bool]:
-    """Row by row. `sides` is the shortest side of the two pictures, in pixels.
+    """Compare row by row. `sides` is the shortest side of the two pictures, in pixels.
 
-    A small copy strays further from its original than a large one. The limits were chosen on
+    A small copy differs more from its original than a large one. The limits were chosen on
     copies of scenes and of Flickr8k's training images, down to a quarter of the size.
     """
     one, other = np.broadcast_arrays(one, other)
@@ -64,9 +64,9 @@ def are_copies(
     sides = np.maximum(sides, 48)
     return (
         (typical <= 1.5 + 500 / sides)
-        # Two night skies, or two pages of print, differ little and yet in all that they show.
+        # Two night skies, or two pages of print, differ little, but by much of their contrast.
         & (typical <= 0.5 + 0.25 * contrast)
-        # Compression errs everywhere. A difference in one place is something that moved.
+        # Compression error is spread evenly. A local difference means that something moved.
         & (brightness.max(axis=1) <= np.maximum(7 * typical, 5))
         & (colour.max(axis=1) <= 10 + 800 / sides)
     )
@@ -111,9 +111,9 @@ def _orders(sketches: Sketches) -> Iterator[NDArray[np.int64]]:
 
 @cache
 def _dct_basis() -> NDArray[np.float32]:
-    """(BRIGHTNESS, BITS): the slowest waves of the cosine transform, but for the constant one."""
+    """(BRIGHTNESS, BITS): the DCT's lowest frequencies, except the constant one."""
     waves = np.cos(np.pi * np.outer(np.arange(SIDE), np.arange(SIDE) + 0.5) / SIDE)
     waves /= np.linalg.norm(waves, axis=1, keepdims=True)
-    slowest = sorted(np.ndindex(SIDE, SIDE), key=lambda at: at[0] ** 2 + at[1] ** 2)[1 : BITS + 1]
-    planes = [np.outer(waves[down], waves[across]).ravel() for down, across in slowest]
+    lowest = sorted(np.ndindex(SIDE, SIDE), key=lambda at: at[0] ** 2 + at[1] ** 2)[1 : BITS + 1]
+    planes = [np.outer(waves[down], waves[across]).ravel() for down, across in lowest]
     return np.stack(planes, axis=1).astype(np.float32)

@@ -1,4 +1,4 @@
-"""Scoring a vector by what it finds."""
+"""Scoring an embedder by retrieval."""
 
 from collections.abc import Sequence
 from statistics import fmean

@@ -17,7 +17,7 @@ __all__ = ["Example", "Kind", "LabelFile", "read_labels"]
 def read_labels(
     path: Path, kind: Kind, *, image_column: str | None = None, columns: Sequence[str] = ()
 ) -> LabelFile:
-    """Read each image's labels or captions. Raises `ModelError` if the file is open to doubt."""
+    """Read each image's labels or captions. Raises `ModelError` if the file is ambiguous."""
     try:
         found = _read(path, kind, image_column, columns)
     except OSError as error:

@@ -1,4 +1,4 @@
-"""Several labels or captions in one cell: joined by a mark, or written as a list."""
+"""Several labels or captions in one cell: joined by a separator, or written as a list."""
 
 import json
 import re
@@ -14,7 +14,7 @@ STRING = re.compile(r"""'(?:[^'\\]|\\.)*'|"(?:[^"\\]|\\.)*\"""")
 # A Python list, tuple or set of strings, or NumPy's, which has no commas.
 STRINGS = re.compile(rf"[\[({{]\s*(?:(?:{STRING.pattern})[,\s]*)*[\])}}]")
 BARE_LIST = re.compile(r"""\[([^\[\]'"{}]*)\]""")
-# What is left of a list or a quoted cell that was cut in two. 12" is a size.
+# Half of a list or of a quoted cell that was split by mistake. 12" is a size, not a fragment.
 FRAGMENT = re.compile(r"""^\[['"{\[]|^\{['"]|^\[[^\]]*$|^[^\[]*\]$|^"[^"]*$|^[^"]*[^"\d]"$""")
 WORD_BREAK = re.compile(r"[ /+]+")
 
@@ -66,7 +66,7 @@ def _check(table: Table, line: int, label: str, known: set[str], joiner: str | N
         raise table.error(
             line,
             f"has {quoted(label)}, but other lines join labels with '{joiner}'. "
-            "Use one mark in the whole file.",
+            "Use one separator in the whole file.",
         )
 
 

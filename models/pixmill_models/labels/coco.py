@@ -43,7 +43,7 @@ def _parse(path: Path, text: str) -> Entry:
 
 
 def _without_segmentation(entry: Entry) -> Entry:
-    """Outlines are most of a file, and would fill gigabytes."""
+    """Segmentation outlines are most of a file, and would take gigabytes of memory."""
     entry.pop("segmentation", None)
     return entry
 

@@ -13,7 +13,7 @@ from pixmill_models.labels.flags import flag, mostly_flags, some_flags
 from pixmill_models.labels.table import Table
 from pixmill_models.runtime.errors import ModelError
 
-# Under a heading that tells nothing, cells of this many words are captions.
+# Under an unrecognised heading, cells of this many words are captions.
 SENTENCE_WORDS = 4
 
 

@@ -21,7 +21,7 @@ def flag(cell: str) -> bool | None:
 
 
 def mostly_flags(cells: Iterable[str]) -> bool:
-    """Whether a column is meant as 0/1, even if some of its values are astray."""
+    """Whether a column is meant as 0/1, even if some of its values are neither."""
     counts = Counter(filter(None, cells))
     flags = sum(count for cell, count in counts.items() if flag(cell) is not None)
     return flags > 0 and 2 * flags >= counts.total()

@@ -74,7 +74,7 @@ def _spill(table: Table, row: Row) -> list[str]:
 
 
 def _check_spill(table: Table, kind: Kind, choice: Choice, row: Row) -> None:
-    """Only under "image,labels" can cells past the header mean just one thing: more labels."""
+    """Cells past the header are unambiguous only under "image,labels", as more labels."""
     is_list = kind == "labels" and len(table.header) == 2 and bool(choice.texts)
     if not is_list or choice.image.at > 0 or any(map(named_like_image, row.cells[1:])):
         raise table.error(

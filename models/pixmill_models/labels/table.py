@@ -1,4 +1,4 @@
-"""CSV text as a header and rows: the separator, the quotes, and what stands above the header."""
+"""CSV text as a header and rows: the separator, the quotes, and any lines above the header."""
 
 import csv
 import re
@@ -16,7 +16,7 @@ from pixmill_models.runtime.errors import ModelError
 SEPARATORS = ",;\t|"
 DECLARED_SEPARATOR = re.compile(r'"?sep=([^\n])"?[,;\t|]*(?=\n)', re.IGNORECASE)
 LINE = re.compile(r"[^\n]*\n|[^\n]+")
-# The header and the separator are told from this many rows.
+# The header and the separator are detected from this many rows.
 HEAD_ROWS = 100
 
 
@@ -83,7 +83,7 @@ def _header_at(head: list[Row], image_column: str | None) -> int | None:
         return max(named, key=lambda at: (_known(head[at]), _filled(head[at])))
     first = _first_image_at(head)
     if first is None:
-        # Any header will do to show the user who misnamed a column which ones there are.
+        # If the user misnamed a column, any header serves to list the columns that exist.
         wide = (at for at, row in enumerate(head) if _filled(row) > 1)
         return next((at for at in wide if image_column or _known(head[at])), None)
     return first - 1 if first and len(head[first - 1].cells) > 1 else None
@@ -133,7 +133,7 @@ def _rows(path: Path, text: str, separator: str) -> Iterator[Row]:
             line = reader.line_num + 1
     except csv.Error as error:
         if "field limit" in str(error) and reader.line_num == line:
-            limit = f"{csv.field_size_limit():,} letters"
+            limit = f"{csv.field_size_limit():,} characters"
             raise ModelError(f"{path}, line {line}, has a cell of over {limit}.") from error
         raise _unbalanced(path, line) from error
 

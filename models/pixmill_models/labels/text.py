@@ -1,4 +1,4 @@
-"""A label file's text, and the files that are refused unread."""
+"""Reading a label file's text, and refusing files that are not label files."""
 
 import re
 from pathlib import Path
@@ -10,7 +10,7 @@ from pixmill_models.runtime.errors import ModelError
 MAX_FILE_BYTES = 10**9
 SPREADSHEETS = frozenset({".xlsx", ".xlsm", ".xlsb", ".xls", ".ods", ".numbers"})
 JSON_START = re.compile(r'\s*(\[\s*)?\{\s*"')
-# Around a file that was copied from a chat or a web page.
+# A Markdown code fence, around a file that was copied from a chat or a web page.
 FENCED = re.compile(r"\s*```\w*(\n.*\n)```\s*", re.DOTALL)
 SAVE_AS = 'Save it as "CSV UTF-8".'
 

@@ -135,7 +135,7 @@ def _augmented(images: Tensor) -> Tensor:
     linear = torch.diag_embed(torch.stack([zoom * flip, zoom], dim=1))
     affine = torch.cat([linear, 0.4 * torch.rand(n, 2, 1) - 0.2], dim=2).to(images)
     grid = F.affine_grid(affine, list(images.shape), align_corners=False)
-    # Interpolating would blur them, and the network would then meet sharper images than it knows.
+    # Interpolating would blur them, and real images would then be sharper than those trained on.
     return F.grid_sample(images, grid, "nearest", padding_mode="reflection", align_corners=False)
 
 

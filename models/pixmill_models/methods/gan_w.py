@@ -4,13 +4,13 @@ After Shui Liucheng, Liu Weizhong and Feng Zhuoming, on image annotation with a 
 adversarial network and Word2vec. Departures:
 
 - The condition is the backbone's vector, unless the paper's Inception-ResNetV2 is asked for.
-- The critic also multiplies what it makes of the image by what it makes of the word, and is shown
-  real words with the wrong image among the fakes. Both teach it sooner that the image matters.
+- The critic also takes the product of its image and word features, and its fakes include real
+  words with the wrong image. Both teach it sooner that the image matters.
 - Word2Vec reads each image's labels twice over, and its vectors are centred.
 - The gradient penalty is one-sided, and the weights are averaged over the last two epochs.
 - The condition has dropout, the generator's output has unit length, and AdamW decays the weights.
 - Rare labels are drawn more often, which weighs them in the loss.
-- The threshold comes from held-out images, and a word with many examples may leave it.
+- The threshold comes from held-out images, and a word with many examples may get its own.
 - Every image gets the same 128 noise vectors, so that its tags are the same each time.
 """
 
@@ -53,7 +53,7 @@ CRITIC_STEPS = 2
 PENALTY = 10
 RATE = 1e-3
 DROPOUT = 0.2
-# Each of a label's examples weighs the label's count to this power.
+# An example's weight is its label's count to this power.
 RARITY = -0.65
 # The share of the fakes that are real words with the wrong image.
 WRONG = 0.4
@@ -147,7 +147,7 @@ def train(run: Run, options: Options) -> Learned:
     torch.manual_seed(run.seed)
     device, (learning, held) = run.context.device, run.split()
     sentences = [[run.labels[column] for column in np.flatnonzero(row)] for row in run.truth]
-    # One sentence of its own gives a place to a label that only held-out images have.
+    # A one-word sentence for each label gives a vector even to those only in held-out images.
     alone = [[label] for label in run.labels]
     table = WordTable.trained(alone + [sentences[row] for row in learning], seed=run.seed)
     words = torch.from_numpy(table.directions()).to(device)

@@ -16,13 +16,13 @@ BATCH_SIZE = 128
 RATE = 3e-3
 DECAY = 2.0
 DROPOUT_IN, DROPOUT_HIDDEN = 0.3, 0.5
-# A label's examples weigh its odds against to this power, so that rare labels are not ignored.
+# A label's positive weight is (negatives / positives) to this power, so that rare labels count.
 RARITY = 0.55
 HINT = 1.0
 
 
 class Head(nn.Module):
-    """`head.logits_of` in torch. Its direct path is how like each label's own name the image is."""
+    """`head.logits_of` in torch. Its direct path is the image's similarity to each label's name."""
 
     def __init__(self, standard: Standard, hints: Tensor, odds: Tensor) -> None:
         super().__init__()

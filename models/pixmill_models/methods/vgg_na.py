@@ -89,7 +89,7 @@ class Attention(nn.Module):
 
 
 def _normalized(pools: Tensor) -> Tensor:
-    """Each pool at a mean of 1: VGG-16's features run to hundreds, and would jam a sigmoid."""
+    """Scale each pool to a mean of 1: VGG-16's features reach hundreds, and saturate a sigmoid."""
     return pools / (pools.mean(dim=tuple(range(2, pools.ndim)), keepdim=True) + 1e-6)
 
 
@@ -99,7 +99,7 @@ class Pyramid(nn.Module):
 
 
 def vgg(variant: Variant) -> nn.Sequential:
-    """Five blocks and a top, from (n, 3, side, side) as ImageNet has it to (n, WIDTH)."""
+    """Five blocks and a top, from (n, 3, side, side) in ImageNet's scale to (n, WIDTH)."""
     network, entering, is_plain = nn.Sequential(), 3, variant == "vgg-16"
     for number, (channels, depth) in enumerate(BLOCKS, start=1):
         network.append(block := nn.Sequential())
@@ -183,7 +183,7 @@ def train(run: Run, options: Options) -> Learned:
         descend(optimizer, F.cross_entropy(logits, truth), most_norm=20)
 
     def held_map(scored: nn.ModuleDict) -> float:
-        """Each held-out image looks for its like among the others."""
+        """Mean average precision, with each held-out image as a query among the others."""
         parts = [scored["late"](early.of(rows, mirrored=0 * rows)) for rows in in_batches(held)]
         vectors, truth = F.normalize(torch.cat(parts)).cpu().numpy(), run.truth[held]
         rankings = rank(vectors, truth, vectors, truth, itself=list(range(len(held))))
@@ -210,7 +210,7 @@ def train(run: Run, options: Options) -> Learned:
 
 
 class _FrozenBlocks:
-    """What the frozen blocks make of each image and of its mirror image, worked out once."""
+    """The frozen blocks' features for each image and its mirror image, computed once."""
 
     def __init__(self, run: Run, blocks: nn.Module) -> None:
         self._run = run

@@ -52,7 +52,7 @@ class WordTable:
         )
 
     def directions(self) -> Vectors:
-        """(words, WIDTH), of unit length: what the generator aims at."""
+        """(words, WIDTH), of unit length: the generator's targets."""
         return unit(self.vectors - self.centre)
 
 
@@ -86,8 +86,8 @@ def _word2vec(sentences: Sequence[Sequence[str]], seed: int) -> Word2Vec:
 def _train(
     model: Word2Vec, sentences: Sequence[Sequence[str]], *callbacks: _FreezeContexts
 ) -> None:
-    # Said twice, a word is its own context too. Words that come together then lie together, and
-    # an image with one label teaches something.
+    # In a repeated sentence a word is its own context too. Words that occur together then get
+    # similar vectors, and an image with only one label still contributes.
     twice = [[*sentence, *sentence] for sentence in sentences]
     epochs = int(np.clip(WORDS_READ / sum(map(len, twice)), 1, 100))
     model.train(twice, total_examples=len(sentences), epochs=epochs, callbacks=callbacks)

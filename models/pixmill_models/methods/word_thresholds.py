@@ -1,8 +1,8 @@
 """`thresholds`: the untrained tagger's evidence for each word, with a threshold fitted to each.
 
 The words are the labels. Their text vectors are stored, so that no worker has to encode them.
-Among kindred words, such as kinds of landscape, all are raised by what they share. So a part of
-their mean evidence is taken off each, if that helps on held-out images.
+Related words, such as kinds of landscape, all score high on what they have in common. So part of
+their mean evidence is subtracted from each, if that helps on held-out images.
 """
 
 from dataclasses import asdict
@@ -62,7 +62,7 @@ def train(run: Run, options: Options) -> Learned:
         return per_label_thresholds(scores, truth, shared=shared, shrinkage=SHRINKAGE)
 
     def held_out(contrast: float) -> dict[str, float]:
-        """Each image meets thresholds that were fitted without it."""
+        """Cross-validate: score each image with thresholds that were fitted without it."""
         without = np.stack([fitted(contrast, parts != part) for part in range(FOLDS)])
         return score_margins(contrasted(evidence, contrast) - without[parts], run.truth, most=most)
 

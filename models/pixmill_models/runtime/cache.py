@@ -22,7 +22,7 @@ def lock_for(path: Path) -> FileLock:
 
 @contextmanager
 def replacing(path: Path) -> Iterator[Path]:
-    """Yield a draft to write, then move it to `path`, so that no reader sees half a file."""
+    """Yield a temporary path, then rename it to `path`, so that no reader sees half a file."""
     draft = path.with_name(f"draft-{path.name}")
     yield draft
     draft.replace(path)

@@ -8,11 +8,11 @@ class ModelError(Exception):
 
 
 def some(names: Sequence[str], *, most: int = 10, joiner: str = ", ") -> str:
-    """The first few, for a message."""
+    """Join the first `most` names and count the rest, for a message."""
     more = [f"and {len(names) - most:,} more"] if len(names) > most else []
     return joiner.join([*names[:most], *more])
 
 
 def first_line(error: Exception) -> str:
-    """Of a library's error, for a message."""
+    """The first line of a library's error, for a message."""
     return str(error).strip().partition("\n")[0]

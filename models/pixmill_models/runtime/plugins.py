@@ -16,7 +16,7 @@ _NEEDS = {
 
 
 def plugins() -> dict[str, tuple[Role, EntryPoint]]:
-    """Those that are installed, by name, or by `name-role` if roles share it. No code is run."""
+    """The installed plugins by name, or by `name-role` if roles share it. Imports none of them."""
     found = [(role, point) for role in Role for point in entry_points(group=f"pixmill.{role}s")]
     roles = Counter(name for _, name in {(role, point.name) for role, point in found})
     return {

@@ -10,7 +10,7 @@ import numpy as np
 from pixmill_models.pixels import Vectors
 from pixmill_models.runtime.cache import cache_folder
 
-# As in a record, so that a model trains on the very numbers that it will be served.
+# float16, as in a record, so that a model trains on the same numbers that it gets in use.
 STORED = "<f2"
 
 

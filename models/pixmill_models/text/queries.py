@@ -7,7 +7,7 @@ from pixmill_models.checkpoints import Checkpoint
 from pixmill_models.networks.siglip.query import QueryEncoder
 from pixmill_models.pixels import Vectors
 
-# The backbone learned from sentences. In one, a few words tell better what is there and what not.
+# The backbone was trained on sentences, so a short query separates matches better inside one.
 PROMPT = "this is a photo of {}."
 MAX_PROMPTED_WORDS = 4
 # In the model's own log odds, chosen on training images of Flickr8k and Corel 5K.
@@ -22,7 +22,7 @@ class MatchThresholds:
     least: float
 
 
-# Between two of the default backbone's vectors. Nothing is known of a trained embedder's.
+# For two image vectors of the default backbone. A trained embedder has no known thresholds.
 IMAGE_THRESHOLDS = MatchThresholds(best=0.7, least=0.68)
 NO_THRESHOLDS = MatchThresholds(best=-2, least=-2)
 

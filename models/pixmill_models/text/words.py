@@ -26,7 +26,7 @@ def builtin_words() -> list[str]:
 
 
 def reference_words() -> list[str]:
-    """The fixed words that the tagger compares each word's likeness with."""
+    """The fixed words that the tagger compares each word's similarity with."""
     return read_words(Path(__file__).with_name("reference.txt"))
 
 

@@ -17,7 +17,7 @@ from pixmill_models.runtime.names import Role, require_backbone
 # Covers the card, and the names, shapes and meaning of each method's weights.
 FORMAT = 1
 NAME = re.compile(r"[A-Za-z0-9][A-Za-z0-9._-]{0,63}")
-# What, beside the weights, decides a model's results.
+# The fields that, with the weights, determine a model's results and so its revision.
 _DIGEST_FIELDS = ("method", "labels", "backbone", "options", "details")
 
 Weights = dict[str, NDArray[Any]]
@@ -28,7 +28,7 @@ def now() -> str:
 
 
 class Data(BaseModel):
-    # Of the images' bytes and their labels or captions, in any order.
+    # A digest of the images' bytes and their labels or captions, in any order.
     digest: str
     images: int
 
@@ -95,8 +95,8 @@ class Trained:
 
     @classmethod
     def sealed(cls, card: Card, weights: Weights) -> Self:
-        """With the card's revision filled in."""
-        # safetensors writes an array's memory as it lies, whatever its strides.
+        """Serialise the weights, and fill in the card's revision."""
+        # safetensors writes an array's memory as it is laid out, whatever its strides.
         data = safetensors.numpy.save({name: one.copy("C") for name, one in weights.items()})
         return cls(card.model_copy(update={"revision": card.revision_with(data)}), data)
 

@@ -28,7 +28,7 @@ WARM_UP = 0.03
 
 @dataclass(frozen=True, kw_only=True)
 class TrainingSpec(Generic[Network]):
-    # Tells the lessons of one run apart, in its folder and in the progress shown.
+    # Names this network's checkpoint file and progress bar. A run may train several networks.
     title: str
     network: Network
     optimizers: Sequence[Optimizer]
@@ -36,13 +36,13 @@ class TrainingSpec(Generic[Network]):
     examples: Indices
     batch_size: int
     epochs: int
-    # How many epochs without a better score end the lesson.
+    # Training stops after this many epochs without a better score.
     patience: int
     # Learns from one batch. Its random numbers must come from torch.
     step: Callable[[Indices], None]
     # Scores a network on held-out images: higher is better.
     score: Callable[[Network], float]
-    # If set, it is the running average of the weights over so many epochs that is scored and kept.
+    # If set, score and keep a moving average of the weights over this many epochs.
     averaging: float = 0
 
     @property
@@ -51,7 +51,7 @@ class TrainingSpec(Generic[Network]):
 
     @property
     def steps(self) -> int:
-        """In one epoch."""
+        """The number of steps in one epoch."""
         return self.passes * self._batches
 
     @property
@@ -74,9 +74,9 @@ def descend(optimizer: Optimizer, loss: Tensor, *, most_norm: float | None = Non
 
 
 def learn(run: Run, spec: TrainingSpec[Network]) -> list[float]:
-    """Leave the lesson's network at its best epoch, and return each epoch's score.
+    """Train `spec.network`, leave it at its best epoch, and return each epoch's score.
 
-    Each epoch is seeded by itself, so a resumed lesson ends just as an unbroken one would.
+    Each epoch has its own seed, so resumed training ends exactly as uninterrupted training would.
     """
     network, path = spec.network, run.folder / f"{spec.title}.safetensors"
     scored = copy.deepcopy(network) if spec.averaging else network
@@ -155,7 +155,7 @@ def _resume(
             for key in filter(lambda key: key.startswith(f"{number}/"), file.keys()):
                 _, index, name = key.split("/")
                 weight, saved = weights[int(index)], file.get_tensor(key)
-                # In the weight's own layout, which a fused optimizer takes for granted.
+                # In the weight's own layout, which a fused optimizer assumes.
                 like = torch.empty_like(weight) if saved.shape == weight.shape else saved
                 optimizer.state[weight][name] = like.to(weight.device).copy_(saved)
         history: list[float] = json.loads(file.metadata()["history"])

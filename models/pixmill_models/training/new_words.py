@@ -15,7 +15,7 @@ from pixmill_models.training.cards import Trained, now
 from pixmill_models.training.run import in_batches
 from pixmill_models.training.trainer import TRAINED_ON, gather, short_digests
 
-# The generator never aims at a new word, so the shared threshold is a poor guess for it.
+# The generator was never trained on a new word, so the shared threshold is a poor guess for it.
 SHRINKAGE = 0.1
 
 
@@ -27,7 +27,7 @@ def add_words(
     backbone: Checkpoint,
     context: Context,
 ) -> Trained:
-    """Each new label of `images` is placed by the old ones beside it, and gets a threshold."""
+    """Embed each new label by the old labels that it occurs with, and fit its threshold."""
     card, weights = trained.card, trained.weights()
     if card.method != "gan-w":
         raise ModelError(f"Only gan-w can take new words, and '{card.name}' is a {card.method}.")
@@ -75,6 +75,6 @@ def _check(sentences: Sequence[Sequence[str]], known: set[str]) -> None:
         raise ModelError("The model already has every one of these labels.")
     if alone := sorted(new - placed):
         raise ModelError(
-            "A new word finds its place by the model's words on the same images. "
+            "A new word is placed by the model's own words on the same images. "
             f"These never share an image with one: {', '.join(alone)}."
         )

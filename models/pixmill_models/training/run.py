@@ -29,7 +29,7 @@ class Options(BaseModel):
 
 @dataclass(frozen=True, kw_only=True)
 class Run:
-    # (n, width) vectors, or (n, side, side, 3) pixels on disk. No two are of the same bytes.
+    # (n, width) vectors, or (n, side, side, 3) pixels on disk. No two images are identical.
     inputs: NDArray[Any]
     labels: list[str]
     truth: LabelMatrix
@@ -46,7 +46,7 @@ class Run:
         return bool(self.truth.sum(axis=1).max() == 1)
 
     def assign_folds(self, parts: int, *, together: int = 1) -> Indices:
-        """Which part each image is in. Every label is spread evenly, the rarest first."""
+        """Each image's fold. The folds are stratified by label, the rarest label first."""
         counts = self.truth.sum(axis=0)
         rarity = np.argsort(np.argsort(counts, kind="stable"))
         rarest = np.where(self.truth, rarity, len(counts)).min(axis=1, initial=len(counts))
@@ -56,12 +56,12 @@ class Run:
     def split(self, *, together: int = 1) -> tuple[Indices, Indices]:
         """The images to learn from, and those held out: a tenth, or a fifth of a small set.
 
-        So many images of one label go `together`.
+        Images of one label are assigned in groups of `together`.
         """
         size = len(self.inputs)
         parts = 5 if size < 500 else max(10, -(-size // MAX_HELD_OUT))
         is_held = self.assign_folds(parts, together=together) == 0
-        # A label's only examples are of more use to learn from.
+        # If all of a label's examples were held out, train on them instead.
         unseen = self.truth[:, ~self.truth[~is_held].any(axis=0)].any(axis=1)
         if self.truth[is_held & ~unseen].sum(axis=0).max(initial=0) >= together:
             is_held &= ~unseen
@@ -83,7 +83,7 @@ def in_batches(rows: Indices, size: int = 32) -> list[Indices]:
 
 
 def on_disk(shape: tuple[int, ...], dtype: Any) -> NDArray[Any]:
-    """An array that may be larger than memory. Its file has no name, and goes when it does."""
+    """An array that may be larger than memory. It maps a temporary file, freed with the array."""
     cache_folder().mkdir(parents=True, exist_ok=True)
     with TemporaryFile(dir=cache_folder()) as file:
         return np.asarray(np.memmap(file, dtype, "w+", shape=shape))

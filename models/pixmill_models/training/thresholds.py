@@ -1,8 +1,8 @@
 """Thresholds for a tagger's scores, fitted so that they also help on images not yet seen.
 
-The best Matthews correlation on a few hundred images is mostly luck. So each image's vote is
-softened near the threshold, and a label pays for leaving the shared threshold: the more, the fewer
-examples it has.
+The best Matthews correlation on a few hundred images is mostly noise. So each image's prediction
+is softened near the threshold, and each label's threshold is shrunk towards the shared one. The
+fewer examples a label has, the stronger the shrinkage.
 """
 
 from collections.abc import Sequence
@@ -41,7 +41,7 @@ def per_label_thresholds(
     shrinkage: float,
     candidates: Sequence[float] | None = None,
 ) -> Scores:
-    """(labels,). To move one by 1 must gain `shrinkage / examples` of Matthews correlation."""
+    """(labels,). Moving one by 1 must gain `shrinkage / examples` in Matthews correlation."""
     tried = np.array(candidates or shared + np.linspace(-3, 3, 61), np.float32)
     examples = np.minimum(truth.sum(axis=0), (~truth).sum(axis=0))
     merits = [
@@ -53,7 +53,7 @@ def per_label_thresholds(
 
 
 def tags_from(margins: Scores, labels: Sequence[str], *, most: int) -> list[Tag]:
-    """From (labels,) scores less their thresholds. One that just passes scores 0.5."""
+    """`margins` are (labels,) scores minus thresholds. A tag that just passes scores 0.5."""
     passing = np.flatnonzero(margins >= 0)
     best = passing[np.argsort(-margins[passing], kind="stable")[:most]]
     return [Tag(labels[one], round(float(sigmoid(margins[one])), 3)) for one in best]
@@ -75,7 +75,7 @@ def _among_best(scores: Scores, most: int) -> LabelMatrix:
     return scores >= np.sort(scores, axis=1)[:, -min(most, scores.shape[1]), None]
 
 
-def _matthews(said: Scores, truth: LabelMatrix) -> Scores:
-    given, wanted = said.mean(axis=0), truth.mean(axis=0)
+def _matthews(predicted: Scores, truth: LabelMatrix) -> Scores:
+    given, wanted = predicted.mean(axis=0), truth.mean(axis=0)
     spread = np.sqrt(given * (1 - given) * wanted * (1 - wanted))
-    return np.divide((said * truth).mean(axis=0) - given * wanted, np.maximum(spread, 1e-6))
+    return np.divide((predicted * truth).mean(axis=0) - given * wanted, np.maximum(spread, 1e-6))

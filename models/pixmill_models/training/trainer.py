@@ -32,13 +32,13 @@ FEW_EXAMPLES = 5
 MAX_LABELS = 20_000
 # The table of which image has which label is held in memory, several times over.
 MAX_CELLS = 500_000_000
-# The weight that holds the start of each training image's SHA-256, for `evaluate` to know it by.
+# The tensor with the start of each training image's SHA-256, by which `evaluate` finds overlap.
 TRAINED_ON = "trained_on"
 
 
 @dataclass(frozen=True, kw_only=True)
 class Gathered:
-    """Distinct images, in the order of their digests, so that a file's order decides nothing."""
+    """Distinct images, sorted by digest, so that the order of the label file does not matter."""
 
     digests: list[str]
     inputs: NDArray[Any]
@@ -61,7 +61,7 @@ def training(
     backbone: Checkpoint,
     context: Context,
 ) -> Iterator[Trained]:
-    """Train a model. Its progress is kept until the block, which stores it, has ended well."""
+    """Train a model. Its checkpoints are kept until the block, which stores it, succeeds."""
     _check(method, images, context)
     form = method.form(options, context.device)
     gathered = gather(images, form or Extractor.of_backbone(backbone, context), context)
@@ -124,7 +124,7 @@ def short_digests(digests: Sequence[str]) -> NDArray[np.int64]:
 
 
 def _check(method: Method, images: Sequence[Labelled], context: Context) -> None:
-    """Say what is wrong with the labels, before any time goes on the images."""
+    """Say what is wrong with the labels, before any time is spent on the images."""
     counts = Counter(label for image in images for label in image.labels)
     _require_enough(method, [image.labels for image in images])
     few = [f"{label} ({count})" for label, count in sorted(counts.items()) if count < FEW_EXAMPLES]
@@ -139,7 +139,7 @@ def _check(method: Method, images: Sequence[Labelled], context: Context) -> None
 
 
 def _require_enough(method: Method, images: Sequence[tuple[str, ...]]) -> None:
-    """From each image's labels."""
+    """Refuse too little data. `images` holds each image's labels."""
     if len(images) < MIN_IMAGES:
         raise ModelError(
             f"Training needs {MIN_IMAGES} different images or more, not {len(images)}."

@@ -32,7 +32,7 @@ app = typer.Typer(
 
 PANELS: dict[str, list[Callable[..., None]]] = {
     "On this machine": [run.run, local.up, local.down, local.env],
-    "Taking images in": [
+    "Adding images": [
         images.upload,
         images.scan,
         images.connect,

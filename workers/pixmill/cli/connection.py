@@ -25,7 +25,7 @@ Words = Annotated[
 
 
 def set_choices(*, captions: bool | None, words: str | None) -> None:
-    """Let options stand for the settings of the same names."""
+    """Apply the command's options as the settings of the same names."""
     if captions is not None:
         os.environ["PIXMILL_CAPTIONS"] = str(captions)
     if words is not None:
@@ -33,7 +33,7 @@ def set_choices(*, captions: bool | None, words: str | None) -> None:
 
 
 def limit_blas_threads() -> None:
-    """Before numpy is imported. Beside a busy worker, its waiting threads slow a query tenfold."""
+    """Call before importing numpy. Beside a busy worker, spinning threads slow a query tenfold."""
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
 
 

@@ -1,4 +1,4 @@
-"""The brakes. Each is kept in the results bucket, so it holds even if Redis is wiped."""
+"""Pause, resume, cancel and limit. Each is stored in the results bucket, so it outlives Redis."""
 
 import math
 from contextlib import suppress
@@ -12,24 +12,24 @@ from pixmill.errors import PixmillError
 
 
 def pause(as_json: AsJson = False) -> None:
-    """Start no more batches. Those under way finish, and uploads are still noted."""
+    """Start no more batches. Running ones finish, and new uploads are still queued."""
     open_app().configure(lambda config: config.with_intake(paused=True))
-    report({"paused": True}, "Paused. `pixmill resume` goes on.", as_json=as_json)
+    report({"paused": True}, "Paused. Run `pixmill resume` to continue.", as_json=as_json)
 
 
 def resume(as_json: AsJson = False) -> None:
-    """Go on after a pause."""
+    """Continue after a pause."""
     open_app().configure(lambda config: config.with_intake(paused=False))
     report({"paused": False}, "Resumed.", as_json=as_json)
 
 
 def cancel(as_json: AsJson = False) -> None:
-    """Drop all unfinished work. Records stay, and new uploads are still worked on."""
+    """Drop all unfinished work. Records stay, and new uploads are still processed."""
     from pixmill.ingest import intake
 
     app = open_app()
     cancelled = intake.cancel(app.images, app.ledger, app.configure)
-    line = f"Cancelled {count(cancelled, 'image')}. `pixmill scan` takes them in again."
+    line = f"Cancelled {count(cancelled, 'image')}. `pixmill scan` queues them again."
     report({"cancelled": cancelled}, line, as_json=as_json)
 
 

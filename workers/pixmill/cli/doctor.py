@@ -20,7 +20,7 @@ def doctor(
     ] = False,
     as_json: AsJson = False,
 ) -> None:
-    """Check Redis, the buckets, events, workers, models and the device, and say what to mend."""
+    """Check Redis, the buckets, events, workers, models and the device, and say what to fix."""
     from pixmill.doctor import run_checks
 
     findings = []

@@ -37,7 +37,7 @@ def evaluate(
         typer.Option(metavar="LABELS", help="For retrieval: what to search. By default, LABELS."),
     ] = None,
     sample: Annotated[
-        int | None, typer.Option(min=1, help="Score only so many images, the same each time.")
+        int | None, typer.Option(min=1, help="Score only this many images, the same each time.")
     ] = None,
     html: Annotated[
         Path | None,

@@ -1,4 +1,4 @@
-"""Commands that take images in, or have them worked on again."""
+"""Commands that add images, or process them again."""
 
 import time
 from collections import Counter
@@ -51,11 +51,11 @@ def report_upload(sent: "Upload") -> None:
 def upload(
     paths: Paths,
     overwrite: Annotated[
-        bool, typer.Option("--overwrite", help="Replace other bytes under the same key.")
+        bool, typer.Option("--overwrite", help="Replace a different file with the same key.")
     ] = False,
     as_json: AsJson = False,
 ) -> None:
-    """Upload images. What is there already is passed over, so the same command resumes."""
+    """Upload images. Those already in the bucket are skipped, so the same command resumes."""
     from pixmill.ingest.upload import upload as send
 
     found = find(paths)
@@ -90,7 +90,7 @@ def scan(
     ] = False,
     as_json: AsJson = False,
 ) -> None:
-    """Take in what the bucket already holds. Finished images are not worked on again."""
+    """Queue the images that the bucket already holds. Finished ones are not processed again."""
     from pixmill.ingest import intake
 
     app = open_app()
@@ -179,7 +179,7 @@ def reprocess(
         raise PixmillError("--all means every image. Leave it out, or the keys and --prefix.")
     if not keys and prefix is None:
         if not (stage or everything):
-            raise PixmillError("Say what to redo: keys, --prefix, --stage or --all.")
+            raise PixmillError("Say what to reprocess: keys, --prefix, --stage or --all.")
         prefix = ""
     app = open_app()
     number = intake.reprocess(
@@ -189,4 +189,4 @@ def reprocess(
         prefix=prefix and intake.key_or_prefix(prefix, app.settings.image_bucket),
         stage=stage,
     )
-    report({"queued": number}, f"Redoing {count(number, 'image')}.", as_json=as_json)
+    report({"queued": number}, f"Reprocessing {count(number, 'image')}.", as_json=as_json)

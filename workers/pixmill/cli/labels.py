@@ -32,14 +32,12 @@ Columns = Annotated[
 ]
 SkipMissing = Annotated[
     bool,
-    typer.Option(
-        "--skip-missing", help="Go on without images that cannot be read.", rich_help_panel=PANEL
-    ),
+    typer.Option("--skip-missing", help="Skip images that cannot be read.", rich_help_panel=PANEL),
 ]
 Name = Annotated[str, typer.Option(help="What to call the new model.")]
-Overwrite = Annotated[bool, typer.Option("--overwrite", help="Take the name of an earlier model.")]
+Overwrite = Annotated[bool, typer.Option("--overwrite", help="Reuse the name of an earlier model.")]
 
-# Without a terminal, progress is a line this often.
+# Without a terminal, print a line of progress this often.
 LINE_SECONDS = 15
 
 

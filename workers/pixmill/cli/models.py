@@ -1,4 +1,4 @@
-"""`pixmill models`: what can be used, and switching to it."""
+"""`pixmill models`: listing, preparing and switching models."""
 
 from typing import TYPE_CHECKING, Annotated, Any
 
@@ -44,7 +44,7 @@ def use(
     captions: Captions = None,
     as_json: AsJson = False,
 ) -> None:
-    """Switch every worker to a model, and redo only what that makes stale."""
+    """Switch every worker to a model, and recompute only the results that it affects."""
     from pixmill.training import catalog
     from pixmill_models.runtime.names import Role
 

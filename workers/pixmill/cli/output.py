@@ -15,7 +15,7 @@ from pixmill_models.formats import named_like_image
 
 AsJson = Annotated[bool, typer.Option("--json", help="Print only JSON on standard output.")]
 
-# Keys, tags and captions are other people's text: never markup.
+# Keys, tags and captions are untrusted text, so they are never read as markup.
 _results = Console(markup=False, highlight=False, emoji=False, soft_wrap=True)
 remarks = Console(markup=False, highlight=False, emoji=False, soft_wrap=True, stderr=True)
 

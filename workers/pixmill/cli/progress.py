@@ -53,7 +53,7 @@ def follow(
             for error in status.worker_errors:
                 raise PixmillError(error)
             if status.paused and not is_paused:
-                remark("Paused. `pixmill resume` goes on.")
+                remark("Paused. Run `pixmill resume` to continue.")
             is_paused = status.paused
             for stage, bar in stage_bars.items():
                 rate = status.stages[stage].rate if stage in status.stages else None
@@ -84,7 +84,7 @@ def present(
     out: Path | None,
     as_json: bool,
 ) -> int:
-    """Write the records where they are wanted, and sum up. Returns how many images failed."""
+    """Write the records to `out` or as JSON, and summarise. Returns how many images failed."""
     failed = 0
     printed = []
     with ExitStack() as opened:

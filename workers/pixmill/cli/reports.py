@@ -1,4 +1,4 @@
-"""Commands that say how things stand."""
+"""Commands that report progress, records and failures."""
 
 import time
 from collections import defaultdict
@@ -75,11 +75,11 @@ def _status_lines(now: "Status") -> Iterator[str]:
     yield ", ".join(
         f"{getattr(now, name):,} {name}" for name in ("pending", "done", "failed", "skipped")
     )
-    coming = 0
+    remaining = 0
     for name, stage in now.stages.items():
-        coming += stage.waiting + stage.running
+        remaining += stage.waiting + stage.running
         parts = [f"{stage.waiting:,} waiting", f"{stage.running:,} running"]
-        parts += [count(stage.processes, "process"), pace(stage.rate, coming)]
+        parts += [count(stage.processes, "process"), pace(stage.rate, remaining)]
         yield f"  {name:8} {', '.join(filter(None, parts))}"
     yield f"  {'index':8} {now.index.waiting:,} waiting, {count(now.index.processes, 'process')}"
     yield from _blockers(now)
@@ -96,9 +96,9 @@ def _status_lines(now: "Status") -> Iterator[str]:
 def _blockers(now: "Status") -> Iterator[str]:
     yield from now.worker_errors
     if now.paused:
-        yield "Paused. `pixmill resume` goes on."
+        yield "Paused. Run `pixmill resume` to continue."
     if now.catching_up:
-        yield "The dispatcher has events or a listing to get through, so more may be pending."
+        yield "The dispatcher is still reading events or a listing, so more may be pending."
     for name, stage in now.stages.items():
         if stage.waiting and not stage.processes:
             yield f"No worker is ready for the {name} queue."
@@ -119,7 +119,7 @@ def show(
     record = app.records.read(key).record
     if record is None:
         (entry,) = app.ledger.entries([key])
-        why = f"it is {entry.state}" if entry else "no such image has been taken in"
+        why = f"it is {entry.state}" if entry else "Pixmill knows no such image"
         raise PixmillError(f"There is no record for '{key}': {why}.")
     report(record.as_json(), *_record_lines(record), as_json=as_json)
 

@@ -1,4 +1,4 @@
-"""`pixmill run`: the main job in one go, on the local stack."""
+"""`pixmill run`: processes local images from start to finish, on the local stack."""
 
 import signal
 from pathlib import Path
@@ -54,7 +54,7 @@ def run(
             stages = [Stage.ANALYZE] if captions is False else config.models.stages
             if config.intake.paused:
                 raise PixmillError(
-                    "The stack is paused. `pixmill up`, then `pixmill resume`, goes on."
+                    "The stack is paused. Run `pixmill up` and then `pixmill resume`."
                 )
             if captions is None and not config.models.captions:
                 remark("Captions are off for this stack. --captions turns them on.")

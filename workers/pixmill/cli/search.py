@@ -1,4 +1,4 @@
-"""Commands that ask questions of the index."""
+"""Commands that query the index."""
 
 import hashlib
 import os
@@ -28,11 +28,9 @@ Tags = Annotated[
     list[str] | None, typer.Option("--tag", help="Only images with this tag. May be repeated.")
 ]
 Since = Annotated[
-    str, typer.Option(metavar="DATE", help="Only those taken from then on, as in 2014-07.")
+    str, typer.Option(metavar="DATE", help="Only images taken on or after this, as in 2014-07.")
 ]
-Until = Annotated[
-    str, typer.Option(metavar="DATE", help="Only those taken up to and in that time.")
-]
+Until = Annotated[str, typer.Option(metavar="DATE", help="Only images taken on or before this.")]
 
 
 class Format(StrEnum):
@@ -57,7 +55,7 @@ def search(
     since: Since = "",
     until: Until = "",
     limit: Annotated[int, typer.Option("--limit", "-n", help="Images on a page.")] = 20,
-    offset: Annotated[int, typer.Option(help="Pass over so many first.")] = 0,
+    offset: Annotated[int, typer.Option(help="Skip this many images first.")] = 0,
     weak: Annotated[bool, typer.Option("--weak", help="Show weak matches too.")] = False,
     as_json: AsJson = False,
 ) -> None:
@@ -90,8 +88,8 @@ def search(
     if page.more:
         remark(f"--offset {offset + limit} shows more.")
     elif page.has_weak:
-        verdict = "The rest are weak matches." if page.hits or offset else "No good match."
-        remark(f"{verdict} --weak shows the closest images all the same.")
+        summary = "The rest are weak matches." if page.hits or offset else "No good match."
+        remark(f"{summary} --weak shows the closest images anyway.")
     elif not page.hits:
         remark("No more images." if offset else "No image matches.")
     if lag := _lag_warning(read_index_status(app.ledger, app.workers, app.index_queue)):
@@ -122,9 +120,9 @@ def duplicates(
     spare = decimal(sum(group.spare_bytes for group in groups))
     summary = f"{count(len(groups), 'group')}. All but the first of each take {spare}."
     remark(summary if groups else "No duplicates.")
-    if unprinted := count_without_fingerprint(Index(app), filters):
+    if lacking := count_without_fingerprint(Index(app), filters):
         remark(
-            f"Only exact copies are found of the {count(unprinted, 'image')} with no fingerprint. "
+            f"Only exact copies are found for the {count(lacking, 'image')} with no fingerprint. "
             "`pixmill reprocess --stage analyze` gives them one."
         )
 
@@ -184,7 +182,7 @@ def export(
 
 
 def reindex(as_json: AsJson = False) -> None:
-    """Build the search index again from the records. No model runs, and searches go on."""
+    """Build the search index again from the records. No model runs, and searches keep working."""
     from pixmill.index.rebuilding import rebuild
 
     app = open_app()
@@ -230,7 +228,7 @@ def _lag_warning(index: "IndexStatus") -> str | None:
 
 
 def _update_index(app: "App") -> None:
-    """For an answer that must be whole."""
+    """Bring the index up to date, for a command whose answer must be complete."""
     from pixmill.index.rebuilding import catch_up
 
     with progress() as bars:
@@ -240,7 +238,7 @@ def _update_index(app: "App") -> None:
 
 @contextmanager
 def _writing(out: Path | None) -> Iterator[IO[bytes]]:
-    """An earlier export stays until the new one is whole."""
+    """Write to a temporary file, so that an earlier export stays until the new one is complete."""
     if out is None:
         yield sys.stdout.buffer
     elif out.exists() and not out.is_file():

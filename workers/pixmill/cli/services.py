@@ -20,7 +20,7 @@ log = logging.getLogger(__name__)
 
 
 def dispatcher(captions: Captions = None, words: Words = None) -> None:
-    """Read bucket events, list the bucket now and then, and call workers to batches."""
+    """Read bucket events, list the bucket now and then, and tell workers when a batch is ready."""
     from pixmill.dispatcher.main import run_dispatcher
 
     set_choices(captions=captions, words=words)
@@ -33,7 +33,7 @@ def worker(
         str, typer.Option("--queues", "-Q", help="The queues to serve, joined by commas.")
     ] = ",".join(Queue),
 ) -> None:
-    """Take batches, run the models, write records, and keep the search index."""
+    """Take batches, run the models, write records, and maintain the search index."""
     from pixmill.worker.main import run_worker
 
     names = {name.strip().lower() for name in queues.split(",")}

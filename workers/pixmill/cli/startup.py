@@ -1,4 +1,4 @@
-"""Getting a machine ready: what `up` and `run` download and build, told as it happens."""
+"""What `up` and `run` download and build before they start, with progress messages."""
 
 import sys
 import time
@@ -48,7 +48,7 @@ def local_device(settings: Settings) -> Device:
 
 
 def stored_choice_notices(models: Models) -> Iterator[str]:
-    """What an earlier command chose, that a person may have forgotten."""
+    """Reminders of the models and words that an earlier command chose."""
     settings, defaults = read_settings(), default_models()
     for role, choice in models.chosen.items():
         yield f"Using the {role} '{choice.name}'. `pixmill models use default-{role}` goes back."
@@ -88,7 +88,7 @@ def download(checkpoints: Sequence[Checkpoint]) -> None:
 
 
 def prepare(models: Models, stages: Sequence[Stage], settings: Settings, device: Device) -> None:
-    """Download and build all that a worker would, but for the captioner's int8 network."""
+    """Download and build all that a worker would, except the captioner's int8 network."""
     from pixmill_models.networks.siglip.int8 import int8_file, int8_path, weight_bits
     from pixmill_models.tagger import WordTagger
 

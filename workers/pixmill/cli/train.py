@@ -32,7 +32,7 @@ def train(
     columns: shared.Columns = None,
     skip_missing: shared.SkipMissing = False,
     seed: Annotated[int, typer.Option(help="For the split, the first weights and the order.")] = 0,
-    epochs: Annotated[int | None, _option("At most so many; training may stop earlier.")] = None,
+    epochs: Annotated[int | None, _option("The maximum; training may stop earlier.")] = None,
     batch_norm: Annotated[bool | None, _option("cnn-thop: on by default.")] = None,
     condition: Annotated[str | None, _option("gan-w: vector (default) or inception.")] = None,
     variant: Annotated[str | None, _option("vgg-na: vgg-na (default), vgg-n or vgg-16.")] = None,

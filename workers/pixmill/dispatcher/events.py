@@ -1,7 +1,7 @@
 """Reading bucket events: MinIO's, and AWS's as they come through SQS.
 
-An event is only a hint that a key is worth a look. The worker asks the image bucket for the
-truth, so events may be repeated, late or out of order.
+An event is only a hint that a key may have changed. The worker asks the image bucket for the
+current version, so events may be repeated, late or out of order.
 """
 
 import json
@@ -73,7 +73,7 @@ def _from_eventbridge(body: Any) -> Iterator[Event]:
     if body["detail-type"] in ("Object Created", "Object Deleted"):
         item = body["detail"]["object"]
         etag = item.get("etag") if body["detail-type"] == "Object Created" else None
-        # Whether the key is URL-encoded here is not certain, and a look at a wrong one is harmless.
+        # The key may or may not be URL-encoded, so try both. Checking a wrong key is harmless.
         for key in dict.fromkeys([item["key"], unquote_plus(item["key"])]):
             yield _event(
                 bucket=body["detail"]["bucket"]["name"], key=key, etag=etag, time=body.get("time")

@@ -15,13 +15,13 @@ from redis.client import NEVER_DECODE
 from pixmill.errors import Unavailable
 
 WAIT_SECONDS = 2
-# The most that one round trip gets.
+# The most messages that SQS returns for one request.
 SQS_MESSAGES = 10
 
 
 class Inbox(Protocol):
     def receive(self) -> AbstractContextManager[list[bytes]]:
-        """Some messages, or none. They come again unless the block ends without an error."""
+        """Yield the waiting messages, if any. They are redelivered if the block raises."""
         ...
 
 
@@ -34,7 +34,7 @@ class RedisInbox:
 
     @contextmanager
     def receive(self) -> Iterator[list[bytes]]:
-        # Moving the first to where it is changes nothing, and waits for there to be one.
+        # A blocking peek: moving the head of the list onto itself waits for a message.
         self._redis.execute_command(
             "BLMOVE", self._key, self._key, "LEFT", "LEFT", WAIT_SECONDS, **{NEVER_DECODE: True}
         )

@@ -18,8 +18,8 @@ from pixmill.state.entries import Outcome
 from pixmill.state.worker_registry import ready
 from pixmill.status import read_status
 
-# Of several dispatchers only one reports, or sums would count everything twice. Another takes
-# over when it has been silent for this long.
+# Only one dispatcher reports, or sums over several would count everything twice. Another takes
+# over when the reporter has been silent for this long.
 REPORTER_SECONDS = 5
 
 
@@ -36,7 +36,7 @@ class FleetCollector(Collector):
         try:
             is_new = self._redis.set(self._key, self._name, nx=True, ex=REPORTER_SECONDS)
         except RedisError:
-            # A Redis that is full, read-only or unable to save still answers questions.
+            # A Redis that is full, read-only or unable to save still serves reads.
             self._can_write = False
             raise
         self._can_write = True
@@ -55,8 +55,8 @@ class FleetCollector(Collector):
         except RedisError:
             is_up = False
         except PixmillError:
-            pass  # Redis has been wiped, and storage is away too.
-        yield Gauge("pixmill_redis_up", "Whether Redis answers, and takes writes.", is_up)
+            pass  # Redis has been wiped, and storage is unreachable too.
+        yield Gauge("pixmill_redis_up", "Whether Redis is up and accepts writes.", is_up)
 
     def _counters(self) -> Iterator[Metric]:
         outcomes, tallies = self._app.ledger.outcomes(), self._app.ledger.tallies()
@@ -70,7 +70,7 @@ class FleetCollector(Collector):
         for code in ERROR_CODES:
             failures.add_metric([code], tallies[f"failed:{code}"])
         yield from (images, failures)
-        yield Counter("pixmill_events", "Writes and deletions told by events.", tallies["events"])
+        yield Counter("pixmill_events", "Writes and deletions from events.", tallies["events"])
         yield Counter("pixmill_missed_events", "Writes found by listing.", tallies["missed"])
         yield Gauge(
             "pixmill_listings_without_events",
@@ -97,22 +97,26 @@ class FleetCollector(Collector):
             {queue: len(ready(processes, queue, models_digest)) for queue in Queue},
         )
         yields = {process.yields for process in ready(processes, Queue.CAPTION, models_digest)}
-        yield Gauge("pixmill_captions_yield", "Whether they wait for tags.", yields == {True})
+        yield Gauge("pixmill_captions_yield", "Whether captions wait for tags.", yields == {True})
 
     def _status(self) -> Iterator[Metric]:
         status = read_status(self._app)
-        yield Gauge("pixmill_workers_alive", "Workers that report.", status.workers)
-        yield Gauge("pixmill_failed_images", "Images whose failure stands.", status.failed)
+        yield Gauge("pixmill_workers_alive", "Workers that are alive.", status.workers)
+        yield Gauge("pixmill_failed_images", "Images that are currently failed.", status.failed)
         yield Gauge("pixmill_paused", "Whether the fleet is paused.", status.paused)
-        yield Gauge("pixmill_seconds_left", "Until nothing is pending.", status.seconds_left)
-        yield Gauge("pixmill_index_backlog", "Changed records that wait.", status.index.waiting)
-        yield Gauge("pixmill_index_lag_seconds", "Age of the oldest of them.", status.index.lag)
+        yield Gauge("pixmill_seconds_left", "Estimated time left.", status.seconds_left)
+        yield Gauge("pixmill_index_backlog", "Records in the index queue.", status.index.waiting)
+        yield Gauge(
+            "pixmill_index_lag_seconds", "Age of the oldest queued record.", status.index.lag
+        )
         yield Counter("pixmill_index_updates", "Records indexed.", status.index.updates)
 
     def _memory(self) -> Iterator[Metric]:
         used, limit = self._app.redis_memory()
-        yield Gauge("pixmill_redis_memory_used_bytes", "Redis's memory.", used)
-        yield Gauge("pixmill_redis_memory_limit_bytes", "Its limit, or its machine's.", limit)
+        yield Gauge("pixmill_redis_memory_used_bytes", "Memory that Redis uses.", used)
+        yield Gauge(
+            "pixmill_redis_memory_limit_bytes", "Redis's maxmemory, or its host's RAM.", limit
+        )
 
 
 def has_dispatcher(redis: Redis, namespace: str) -> bool:

@@ -1,4 +1,4 @@
-"""`pixmill doctor`: each part of a set-up is tried, and each fault comes with its remedy."""
+"""`pixmill doctor`: checks each part of a deployment, and says how to fix each fault."""
 
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
@@ -15,7 +15,7 @@ from pixmill.errors import PixmillError
 class Check:
     name: str
     run: Callable[[App], Findings]
-    # The checks that must have come to their end first.
+    # The checks that must have run to completion first.
     needs: tuple[str, ...] = ()
 
 
@@ -67,7 +67,7 @@ def run_checks(app: App, *, upload: bool) -> Iterator[tuple[str, Finding]]:
     ended: set[str] = set()
     for check in (*CHECKS, UPLOAD) if upload else CHECKS:
         if lacking := [name for name in check.needs if name not in ended]:
-            yield check.name, Finding(level="skipped", message=f"Mend '{lacking[0]}' first.")
+            yield check.name, Finding(level="skipped", message=f"Fix '{lacking[0]}' first.")
             continue
         try:
             for finding in check.run(app):
@@ -76,4 +76,4 @@ def run_checks(app: App, *, upload: bool) -> Iterator[tuple[str, Finding]]:
         except Problem as error:
             yield check.name, error.finding
         except (PixmillError, RedisError) as error:
-            yield check.name, problem(str(error), "Mend that, and run `pixmill doctor` again.")
+            yield check.name, problem(str(error), "Fix that, and run `pixmill doctor` again.")

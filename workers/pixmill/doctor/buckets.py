@@ -13,7 +13,7 @@ from pixmill.settings import Settings
 from pixmill.storage import Bucket, Conflict, Missing, Refused
 from pixmill_models.formats import named_like_image
 
-# So many images are tried before reading is taken to be denied.
+# How many images to try reading. Access counts as denied only if all are refused.
 SAMPLES = 5
 
 
@@ -33,7 +33,7 @@ def check_images(images: Bucket, configs: ConfigStore, settings: Settings) -> Fi
             "Restore any that are archived.",
         )
     else:
-        what = "listed and read" if keys else "listed. No image turned up to try reading"
+        what = "listed and read" if keys else "listed. No image was found to try reading"
         yield ok(f"'{images.name}' can be {what}.")
 
 
@@ -49,7 +49,7 @@ def check_results(results: Bucket, configs: ConfigStore) -> Findings:
 
 def check_conditional_writes(results: Bucket) -> Findings:
     with _probe(results) as (key, first):
-        with suggesting("Use storage that takes If-Match on a PUT."):
+        with suggesting("Use storage that supports If-Match on a PUT."):
             results.write(key, b"second", replacing=first)
         ignored = []
         for header, replacing in (("If-None-Match", None), ("If-Match", first)):
@@ -58,7 +58,7 @@ def check_conditional_writes(results: Bucket) -> Findings:
                 ignored.append(header)
     if ignored:
         yield problem(
-            f"Storage ignores {' and '.join(ignored)} on a PUT, so late writes can spoil records.",
+            f"Storage ignores {' and '.join(ignored)} on a PUT, which can corrupt records.",
             "Keep the results bucket on storage that honours both, as S3, MinIO and SeaweedFS do, "
             "with no proxy that drops those headers.",
         )
@@ -68,9 +68,9 @@ def check_conditional_writes(results: Bucket) -> Findings:
 
 @contextmanager
 def _probe(results: Bucket) -> Iterator[tuple[str, str]]:
-    """The key and ETag of an object that lasts as long as the block."""
+    """The key and ETag of an object that is deleted when the block ends."""
     key = f"doctor/{uuid.uuid4().hex}"
-    with suggesting("Allow s3:PutObject on its objects. It must take If-None-Match too."):
+    with suggesting("Allow s3:PutObject on its objects. It must support If-None-Match too."):
         etag = results.write(key, b"first", replacing=None, content_type="text/plain")
     try:
         yield key, etag

@@ -41,7 +41,7 @@ def check_wiring(images: Bucket, ledger: Ledger, redis: Redis, sqs_url: str | No
     if tallies["events"]:
         yield ok(f"{tallies['events']:,} events have arrived so far.")
     if tallies["unheard"] > 1:
-        yield warning("Listings keep finding new objects that no event told of.", DELIVERY)
+        yield warning("Listings keep finding new objects that no event reported.", DELIVERY)
 
 
 def _check_rules(redis: Redis, rules: list[EventRule], arn: str | None) -> Findings:
@@ -51,7 +51,7 @@ def _check_rules(redis: Redis, rules: list[EventRule], arn: str | None) -> Findi
     # Only the dispatcher needs PIXMILL_SQS_URL.
     queues = [one for one in rules if not arn and re.match(r"arn:aws.*:sqs:", one.target)]
     if not ours and (relays := queues + relays):
-        yield ok(f"Events go to {relays[0].target}. `--upload` tries the rest of their way.")
+        yield ok(f"Events go to {relays[0].target}. `--upload` checks that they arrive.")
     elif not ours:
         yield warning("No rule sends events here, so a new image waits for a listing.", CONNECT)
     elif database and not arn:
@@ -69,11 +69,11 @@ def _check_rules(redis: Redis, rules: list[EventRule], arn: str | None) -> Findi
 
 
 def check_by_upload(images: Bucket, ledger: Ledger, configure: Configure) -> Findings:
-    """The object is not an image, so it gets no record."""
+    """Upload a text file, which gets no record, and wait for its event."""
     intake, name = configure().intake, f"pixmill-doctor-{uuid.uuid4().hex[:8]}.txt"
     key = next(filter(intake.covers, (root + name for root in intake.prefixes_under(""))), None)
     if key is None:
-        raise Problem("Every key is excluded.", "Mend PIXMILL_INCLUDE or PIXMILL_EXCLUDE.")
+        raise Problem("Every key is excluded.", "Change PIXMILL_INCLUDE or PIXMILL_EXCLUDE.")
     with suggesting("Allow s3:PutObject on its objects, or leave out --upload."):
         images.write(key, b"Safe to delete.\n", replacing=None, content_type="text/plain")
     try:
@@ -91,7 +91,7 @@ def _wait_for_event(ledger: Ledger, key: str) -> float | None:
     started = time.monotonic()
     while (seconds := time.monotonic() - started) < EVENT_SECONDS:
         (entry,) = ledger.entries([key])
-        # What a listing finds is in another lane.
+        # Only an event gives this priority: a listing's finds get another.
         if entry and entry.priority is Priority.LIVE:
             return seconds
         time.sleep(0.05)

@@ -1,4 +1,4 @@
-"""What a check has to say."""
+"""The results of a check."""
 
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -22,7 +22,7 @@ Findings = Iterator[Finding]
 
 
 class Problem(Exception):
-    """Ends a check."""
+    """A problem that ends its check early."""
 
     def __init__(self, message: str, remedy: str) -> None:
         super().__init__(message)
@@ -43,6 +43,7 @@ def problem(message: str, remedy: str) -> Finding:
 
 @contextmanager
 def suggesting(remedy: str) -> Iterator[None]:
+    """Turn an error in the block into a `Problem` with this remedy."""
     try:
         yield
     except (PixmillError, ModelError) as error:

@@ -1,4 +1,4 @@
-"""Whether a dispatcher and the workers are there."""
+"""Whether a dispatcher and the workers are running."""
 
 from collections import Counter
 
@@ -20,7 +20,7 @@ def check_dispatcher(ledger: Ledger, redis: Redis, namespace: str) -> Findings:
         raise Problem("No dispatcher is running.", f"Start `pixmill dispatcher`, {SAME}.")
     yield ok("A dispatcher is running.")
     if (config := ledger.config()) and config.intake.paused:
-        yield warning("The fleet is paused.", "`pixmill resume` goes on.")
+        yield warning("The fleet is paused.", "Run `pixmill resume` to continue.")
 
 
 def check_workers(ledger: Ledger, workers: WorkerRegistry, index_queue: IndexQueue) -> Findings:
@@ -54,5 +54,5 @@ def _queue(
         )
     start = f"Start `pixmill worker --queues {queue}`, {SAME}"
     if has_work:
-        return problem(f"No worker serves {queue}, and work waits.", f"{start}.")
+        return problem(f"No worker serves {queue}, and work is waiting.", f"{start}.")
     return warning(f"No worker serves {queue}.", f"{start}, unless one starts on demand.")

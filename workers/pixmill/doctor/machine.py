@@ -21,7 +21,7 @@ GPU_REMEDY = (
 def check_models(configs: ConfigStore, model_store: ModelStore, settings: Settings) -> Findings:
     _try_the_cache()
     config = configs.read()
-    with suggesting("Mend PIXMILL_BACKBONE, PIXMILL_CAPTIONER or PIXMILL_WORDS."):
+    with suggesting("Fix PIXMILL_BACKBONE, PIXMILL_CAPTIONER or PIXMILL_WORDS."):
         models = config.models if config else models_with_settings(default_models(), settings)
     yield from map(_checkpoint, models.checkpoints(models.stages))
     for role, choice in models.chosen.items():

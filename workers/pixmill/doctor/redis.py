@@ -1,4 +1,4 @@
-"""Whether Redis can hold the ledger. It asks only INFO, as hosted ones refuse CONFIG."""
+"""Whether Redis can hold the ledger. This uses INFO, as hosted services refuse CONFIG."""
 
 import uuid
 from typing import Any
@@ -10,7 +10,7 @@ from pixmill.doctor.findings import Findings, Problem, ok, problem, suggesting, 
 from pixmill.stages import Stage
 
 MIN_VERSION = (6, 2)
-# As in the alert.
+# The same threshold as the alert PixmillRedisNearlyFull.
 MAX_MEMORY_SHARE = 0.85
 
 
@@ -39,7 +39,7 @@ def check(app: App) -> Findings:
     used, limit = app.redis_memory()
     if limit and used > MAX_MEMORY_SHARE * limit:
         yield warning(
-            f"It uses {used / limit:.0%} of its memory, and takes no images in once that is full.",
+            f"It uses {used / limit:.0%} of its memory, and accepts no images once it is full.",
             "Raise maxmemory, or give it a larger machine.",
         )
 

@@ -1,4 +1,4 @@
-"""Narrowing a search or an export by tag, prefix and date taken."""
+"""Filters for a search or an export, by tag, prefix and date taken."""
 
 import re
 import unicodedata
@@ -15,7 +15,7 @@ _MOMENT = re.compile(
     r"(\d{4})(?:[-/.:](\d\d?)(?:[-/.:](\d\d?)(?:[T ](\d\d?):(\d\d)(?::(\d\d))?)?)?)?",
     re.ASCII | re.IGNORECASE,
 )
-# How much of an ISO 8601 time each further number fills.
+# The length of an ISO 8601 time that ends at the year, the month, the day and so on.
 _LENGTHS = (4, 7, 10, 13, 16, 19)
 
 
@@ -43,14 +43,14 @@ class Filters:
         return cls(tags=wanted, prefix=as_key(prefix), since=since, until=until)
 
     def sql(self, *others: str) -> str | None:
-        """With further conditions. None if there are none at all."""
+        """A WHERE clause for these filters and `others`. None if there are no conditions."""
         conditions = [*others, *(f"array_has(tags, {quoted(tag)})" for tag in self.tags)]
         if self.prefix:
             conditions.append(f"starts_with(key, {quoted(self.prefix)})")
         if self.since:
             conditions.append(f"taken_at >= {quoted(self.since)}")
         if self.until:
-            # A tilde sorts after whatever a time goes on with.
+            # A tilde sorts after every character of a time, so the whole period is included.
             conditions.append(f"taken_at < {quoted(self.until + '~')}")
         return " AND ".join(conditions) or None
 
@@ -60,7 +60,7 @@ def folded(tag: str) -> str:
 
 
 def quoted(text: str) -> str:
-    """As a literal in Lance's SQL, where a backslash means nothing."""
+    """A string literal in Lance's SQL, where a backslash is not an escape."""
     return "'" + text.replace("'", "''") + "'"
 
 

@@ -1,4 +1,4 @@
-"""When a model's vectors are complete, and may take over from those that answer searches."""
+"""Switching searches to a new model's vectors, once every image has one."""
 
 import logging
 
@@ -30,7 +30,7 @@ def is_complete(
         keys = [row["key"] for row in page if config.intake.covers(row["key"])]
         entries = filter(None, ledger.entries(keys))
         is_unfinished = any(entry.is_pending or entry.state is State.CANCELLED for entry in entries)
-        # In this order, as an image leaves the ledger's work for the backlog.
+        # Check the ledger first: a finished image moves from there to the index queue.
         if is_unfinished or index_queue.has_any(keys) or (keys and not is_listed):
             return False
     return True

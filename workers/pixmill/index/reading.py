@@ -1,4 +1,4 @@
-"""The questions that the table is asked."""
+"""Queries on the index's table."""
 
 from collections.abc import Iterator
 from typing import Any
@@ -41,7 +41,7 @@ def records_of(table: Table, ids: list[int]) -> list[Record]:
 
 
 def tag_counts(table: Table, filters: Filters) -> list[tuple[str, int]]:
-    """The commonest first."""
+    """Each tag with its number of images, the most common first."""
     tags = table.search().where(filters.sql(DECODED)).select(["tags"]).to_arrow()["tags"]
     counts = pc.value_counts(pc.list_flatten(tags)).to_pylist()
     return sorted(((one["values"], one["counts"]) for one in counts), key=lambda x: (-x[1], x[0]))

@@ -1,7 +1,7 @@
-"""Where the table is kept. In the results bucket, under index/<image bucket>/:
+"""The index's files, which are in the results bucket under index/<image bucket>/:
 
 current.json    the format, and the name of the table in use
-<name>.lance/   a table. Each rebuild makes another, so searches go on meanwhile
+<name>.lance/   a table. A rebuild makes a new one, so searches keep working meanwhile
 """
 
 import threading
@@ -51,7 +51,7 @@ class Index:
             return None, version
 
     def open(self) -> Table | None:
-        """The table as it is now. What others write later does not show in it."""
+        """A snapshot of the table in use, or None if there is none. Later writes do not show."""
         name, _ = self.current()
         try:
             with translating():
@@ -81,18 +81,18 @@ class Index:
             return self._database().create_table(f"images-{uuid.uuid4().hex[:12]}", schema=SCHEMA)
 
     def publish(self, table: Table) -> None:
-        """Call this in the turn to write."""
+        """Make `table` the one in use. The caller must hold the write lock."""
         _, version = self.current()
         body = Current(table=table.name).model_dump_json().encode()
         self._app.index_queue.mark_unverified()
         self._app.results.write(
             self.prefix + CURRENT, body, replacing=version.etag if version else None
         )
-        # Again, for a comparison that began in between, with the table before.
+        # Again, in case a comparison with the old table started in between.
         self._app.index_queue.mark_unverified()
 
     def dataset(self, table: Table) -> Any:
-        """The table's latest version in Lance's own interface, which has the tools for upkeep."""
+        """The table's latest version as a Lance dataset, which has the maintenance operations."""
         import lance
 
         uri = f"s3://{self._app.results.name}/{self.prefix}{table.name}.lance"
@@ -101,7 +101,7 @@ class Index:
     def _database(self) -> Any:
         access = self._app.results.access()
         with self._connecting:
-            # Temporary keys change, and a connection keeps those that it was given.
+            # Temporary credentials rotate, and a connection keeps those that it was opened with.
             if self._connection is None or self._connection[0] != access:
                 uri = f"s3://{self._app.results.name}/{self.prefix}".rstrip("/")
                 options = _options(access)
@@ -112,14 +112,14 @@ class Index:
 
 @contextmanager
 def translating() -> Iterator[None]:
-    """LanceDB reports storage that is away and a table that is damaged in the same few types."""
+    """Raise `Unavailable`: LanceDB uses the same types for an outage and for a damaged table."""
     try:
         yield
     except BrokenPipeError:
         raise
     except (OSError, RuntimeError, ValueError) as error:
         raise Unavailable(
-            f"Cannot use the search index. If storage is well, `pixmill reindex` mends it: "
+            f"Cannot use the search index. If storage is healthy, `pixmill reindex` fixes it: "
             f"{error!s:.200}".partition("\n")[0]
         ) from error
 

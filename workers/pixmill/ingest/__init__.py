@@ -1,1 +1,1 @@
-"""Getting images in: uploads, watched folders, scans and retries."""
+"""Getting images in: uploads, scans and retries."""

@@ -1,4 +1,4 @@
-"""Finding the images under local paths, and the keys they ask for."""
+"""Finding the images under local paths, and the key to upload each one to."""
 
 import os
 from collections.abc import Iterator, Sequence
@@ -9,7 +9,7 @@ from pixmill.errors import PixmillError
 from pixmill.storage.keys import as_key
 from pixmill_models.formats import HEAD_BYTES, BadImage, named_like_image, screen
 
-# Folders of thumbnails and deleted files, which desktops and storage boxes keep among photos.
+# Folders of thumbnails and deleted files, which desktops and NAS devices keep among photos.
 HIDDEN = (".", "@eaDir", "$RECYCLE.BIN", "__MACOSX")
 
 

@@ -1,4 +1,4 @@
-"""What a person can do about which images are worked on: scan, retry, redo, and the brakes."""
+"""The operations that choose which images are processed: scan, retry, reprocess and cancel."""
 
 import time
 from collections.abc import Iterator, Sequence
@@ -59,7 +59,7 @@ def covered_pages(
 
 
 def scan(images: Bucket, ledger: Ledger, configure: Configure, prefix: str) -> Iterator[Scanned]:
-    """Take in the images under `prefix`. If this is cut short, the dispatcher finishes it."""
+    """Admit the images under `prefix`. If this is interrupted, the dispatcher finishes it."""
     config = configure(lambda old: old.with_intake(scanned=old.intake.scanned_with(prefix)))
     total = Scanned()
     for page in covered_pages(images, config.intake, prefix):
@@ -124,7 +124,7 @@ def reprocess(
     prefix: str | None,
     stage: Stage | None,
 ) -> int:
-    """Run the models again on images that were taken in, whatever their records hold."""
+    """Run the models again on images in the ledger, whatever their records hold."""
     if stage and stage not in configure().models.stages:
         raise PixmillError(
             "Captions are off. Turn them on with --captions on `up` or `dispatcher`."
@@ -132,7 +132,7 @@ def reprocess(
     mode = Mode(f"redo-{stage}") if stage else Mode.REDO
     for key, entry in zip(keys, ledger.entries(keys), strict=True):
         if entry is None:
-            raise PixmillError(f"'{key}' has not been taken in. Check the key, or `scan` it.")
+            raise PixmillError(f"'{key}' is not known to Pixmill. Check the key, or `scan` it.")
     ledger.revisit(keys, mode)
     count = len(keys)
     for entries in ledger.pages(prefix) if prefix is not None else ():
@@ -143,8 +143,8 @@ def reprocess(
 
 
 def cancel(images: Bucket, ledger: Ledger, configure: Configure) -> int:
-    """Drop all unfinished work, for good, until a `scan` asks for it. Returns how many images."""
-    # The storage's clock shows whole seconds, so the line is drawn at the next one.
+    """Drop all unfinished work until a `scan` asks for it again. Returns how many images."""
+    # The storage's clock has whole seconds, so the cut-off is the start of the next second.
     since = images.now() + 1
     while images.now() < since:
         time.sleep(0.05)

@@ -24,12 +24,12 @@ THREADS = 8
 @dataclass(frozen=True, kw_only=True)
 class Upload:
     file: LocalFile
-    # The file's own key, unless other bytes had taken that.
+    # The file's own key, unless a different file already had that key.
     key: str
     action: Literal["uploaded", "replaced", "unchanged", "failed"]
     etag: str | None = None
     error: str | None = None
-    # False if the fleet's prefixes keep it from being worked on.
+    # False if the fleet's prefixes exclude it from processing.
     is_covered: bool = True
 
 
@@ -41,13 +41,13 @@ def upload(
     *,
     overwrite: bool = False,
 ) -> Generator[Upload, None, None]:
-    """Upload in parallel, and have each image worked on. What is there already is passed over."""
+    """Upload in parallel, and admit each image. Files that are already there are skipped."""
     by_key: defaultdict[str, list[LocalFile]] = defaultdict(list)
     for file in files:
         by_key[file.key].append(file)
 
     def send(group: list[LocalFile]) -> list[Upload]:
-        # One after another, and only the first may overwrite, or they would replace each other.
+        # Files with one key go in order. Only the first may overwrite, or they replace each other.
         uploads = [_upload(images, file, overwrite and file is group[0]) for file in group]
         admit_uploaded(
             ledger, config, [ObjectChange(key=u.key, etag=u.etag) for u in uploads if u.etag]
@@ -97,7 +97,7 @@ def _place(bucket: Bucket, file: LocalFile, content: IO[bytes], overwrite: bool)
                 sha256=sha256,
             )
             return Upload(file=file, key=key, action="replaced" if there else "uploaded", etag=etag)
-    problem = f"Other bytes hold every key that {file.path} could have. Rename it."
+    problem = f"Different files already have every key that {file.path} could have. Rename it."
     return Upload(file=file, key=file.key, action="failed", error=problem)
 
 

@@ -7,7 +7,7 @@ from pixmill.stages import Stage
 from pixmill.state.entries import Entry
 from pixmill.state.ledger import Ledger
 
-# Images are worked on in order, so only the earliest of each stage are worth asking about.
+# Images are processed in order, so only this many of the earliest in each stage are polled.
 WINDOW = 1000
 
 
@@ -25,11 +25,11 @@ class StageTracker:
             self._in[self._stages[0]][key] = None
 
     def left(self, stage: Stage) -> int:
-        """How many have yet to get through `stage`."""
+        """How many have yet to finish `stage`."""
         return sum(len(self._in[one]) for one in self._stages[: self._stages.index(stage) + 1])
 
     def advance(self) -> Iterator[tuple[str, Stage]]:
-        """Each key that has got through a stage since the last call, well or not."""
+        """Each key that has finished or failed a stage since the last call."""
         for index, stage in enumerate(self._stages):
             keys = list(islice(self._in[stage], WINDOW))
             for key, entry in zip(keys, self._ledger.entries(keys), strict=True):

@@ -27,7 +27,7 @@ def _pixmill(home: Home, name: str, **variables: str) -> Command:
 
 
 def _is_abandoned(home: Home) -> bool:
-    """Whether its starter died halfway, or it was started for runs that have all ended."""
+    """Whether the command that started it died midway, or every `run` that needed it has ended."""
     if not is_held(home.switch_lock) and not home.configured.exists():
         return True
     return home.temporary.exists() and not is_held(home.runs_lock, include_shared=True)

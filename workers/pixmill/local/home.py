@@ -14,7 +14,7 @@ from pixmill_models.runtime.cache import replacing
 IMAGE_BUCKET = "images"
 RESULTS_BUCKET = "results"
 SERVICES = ("redis", "minio", "prometheus", "dispatcher", "web", "grafana")
-# All that Pixmill puts in a home. A wipe deletes these, and nothing of anyone else's.
+# All that Pixmill puts in a home. A wipe deletes these, and nothing else.
 CONTENTS = (
     "stack.json",
     "minio-data",
@@ -24,7 +24,7 @@ CONTENTS = (
     "stack-logs",
     "stack-run",
 )
-# Those that `Stack.variables` does not replace, and that would lead a client astray.
+# Variables that `Stack.variables` does not set, and that would misdirect a client.
 CONFLICTING = ("AWS_ENDPOINT_URL_S3", "AWS_SESSION_TOKEN", "PIXMILL_EVENTS_KEY", "PIXMILL_SQS_URL")
 
 
@@ -76,7 +76,7 @@ class Stack(BaseModel):
             os.environ["no_proxy"] = os.environ["NO_PROXY"] = f"127.0.0.1,{unproxied}".rstrip(",")
 
     def with_free_ports(self) -> "Stack":
-        """Keep each port that is still free, so that an earlier `pixmill env` stays true."""
+        """Keep each port that is still free, so that an earlier `pixmill env` stays valid."""
         ports = {}
         with ExitStack() as held:
             for service in SERVICES:
@@ -103,7 +103,7 @@ class Home:
         self.configured = self.run / "configured"
         # Exists while the stack is up only for `pixmill run`.
         self.temporary = self.run / "temporary"
-        # Exists while no `pixmill run` that the stack is up for wants captions.
+        # Exists while the stack is up only for runs that want no captions.
         self.analyze_only = self.run / "analyze-only"
 
     def data(self, server: str) -> Path:

@@ -14,7 +14,7 @@ def holding(path: Path, *, shared: bool = False) -> Iterator[None]:
 
 
 def is_held(path: Path, *, include_shared: bool = False) -> bool:
-    """Whether one process holds the lock by itself or, with `include_shared`, whether any does."""
+    """Whether the lock is held exclusively or, with `include_shared`, in any way."""
     try:
         with path.open() as file:
             fcntl.flock(file, fcntl.LOCK_NB | (fcntl.LOCK_EX if include_shared else fcntl.LOCK_SH))

@@ -28,7 +28,7 @@ def find_program(name: str, package: str) -> Path | None:
 
 
 def find_grafana() -> tuple[Path, Path] | None:
-    """Its program and the folder of its own files. It is never installed for anyone."""
+    """Grafana's executable and home folder, if it is on PATH. Pixmill never installs it."""
     if not (on_path := shutil.which("grafana")):
         return None
     found = Path(on_path).resolve()

@@ -40,7 +40,7 @@ def redis_command(home: Home, stack: Stack) -> Command:
         "appendonly yes",
         'save ""',
         "maxmemory-policy noeviction",
-        # A title would overwrite the environment, by which `down` knows the process.
+        # A title would overwrite the environment, by which `down` finds the process.
         "set-proc-title no",
     ]
     config.write_text("\n".join(lines) + "\n")
@@ -57,7 +57,7 @@ def minio_command(home: Home, stack: Stack) -> Command:
         MINIO_ROOT_PASSWORD=stack.secret_key,
         MINIO_BROWSER="off",
         MINIO_UPDATE="off",
-        # The event is in Redis before the upload is answered. If Redis is away it is lost, and
+        # The event is in Redis before the upload is answered. If Redis is down it is lost, and
         # the listing that follows Redis's return finds the image.
         MINIO_API_SYNC_EVENTS="on",
         MINIO_NOTIFY_REDIS_ENABLE_PIXMILL="on",
@@ -83,7 +83,7 @@ def prometheus_command(home: Home, stack: Stack) -> Command:
 
 
 def grafana_command(home: Home, stack: Stack) -> Command | None:
-    """If it is on PATH. It has no accounts: whoever reaches it may look, and change nothing."""
+    """None unless Grafana is on PATH. It has no accounts: access is anonymous and read-only."""
     if not (found := find_grafana()):
         return None
     executable, files = found

@@ -37,7 +37,7 @@ def is_stopping(home: Home) -> bool:
 
 @contextmanager
 def starting(home: Home, *, temporary: bool, captions: bool = True) -> Iterator[App]:
-    """Start what is down. The dispatcher and the worker follow the block, which sets the config.
+    """Start the servers. The dispatcher and worker start after the block, which sets the config.
 
     A `temporary` stack ends with the last `pixmill run`, and makes captions only if one of them
     wants `captions`.
@@ -163,7 +163,7 @@ def wipe(home: Home) -> None:
 def _end_processes(home: Home) -> bool:
     stack = home.read()
     processes = _processes(home, stack) if stack else []
-    # The supervisor stops its children in order. Orphans have no one to tell them.
+    # The supervisor stops its children in order. Orphans must be signalled directly.
     for process in processes:
         with suppress(psutil.Error):
             if process.parent() not in processes:

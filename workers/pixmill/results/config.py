@@ -1,4 +1,4 @@
-"""What people have decided for the whole fleet: the models, and which images to work on.
+"""The fleet's configuration: the models, and which images to work on.
 
 It is kept in the results bucket, so that it outlives Redis and no upgrade changes it. The ledger
 holds a copy for the workers.
@@ -33,7 +33,7 @@ class Choice(Part):
 
     # What `pixmill models use` takes.
     name: str
-    # The name that its results carry.
+    # The model name that is written in its results.
     model: str
     # A trained model's weights. None for a package's model.
     revision: str | None = None
@@ -52,12 +52,12 @@ class Models(Part):
     # A tagger takes the place of `words`, a captioner that of `captioner`, and an embedder adds
     # a second vector.
     chosen: dict[Role, Choice] = Field(default_factory=dict)
-    # During a change of backbone: the last one, which answers searches until the new is complete.
+    # During a change of backbone: the old one, which serves searches until the new one is complete.
     outgoing: Checkpoint | None = None
 
     @property
     def models_digest(self) -> str:
-        """A digest of the choice. The ledger finds stale images by it."""
+        """Identifies this set of models. The ledger uses it to find stale images."""
         # Without defaults, so that a field which a later release adds changes no digest.
         return hashlib.sha256(self.model_dump_json(exclude_defaults=True).encode()).hexdigest()[:8]
 
@@ -83,18 +83,18 @@ class Models(Part):
         return choice.model if choice else captioner_name(self.captioner, self.caption_prompt)
 
     def checkpoints(self, stages: Sequence[Stage]) -> list[Checkpoint]:
-        """Those that a worker for `stages` cannot do without."""
+        """The checkpoints that a worker for `stages` needs."""
         needs_captioner = Stage.CAPTION in stages and Role.CAPTIONER not in self.chosen
         return [self.backbone, self.captioner] if needs_captioner else [self.backbone]
 
     def replaceable(self, stage: Stage) -> list[str]:
-        """The models of `stage` that a switch could rid an image of."""
+        """The models of `stage` that `models use` can take out of use."""
         if stage is Stage.CAPTION:
             return [self.caption_model]
         return [one.model for role, one in self.chosen.items() if role is not Role.CAPTIONER]
 
     def with_choices(self, choices: Mapping[Role, Choice | None]) -> "Models":
-        """None stands for the default. A model that was made for another backbone is refused."""
+        """Apply `choices`, where None means the default. Refuses a model for another backbone."""
         merged = {**self.chosen, **choices}
         chosen = {role: choice for role in Role if (choice := merged.get(role))}
         for choice in chosen.values():
@@ -116,19 +116,19 @@ class Scope(Part):
 
 
 class Intake(Scope):
-    """Keys that it does not cover are never touched."""
+    """Which images to process, and how fast. Keys that it does not cover are never touched."""
 
-    # Images written from this moment on are worked on unasked: the moment of connecting, or of
-    # the last cancel. Seconds since the epoch, by the storage's clock.
+    # Images written from this time on are processed without a `scan`. It is the time of the first
+    # start or of the last cancel, in seconds since the epoch by the storage's clock.
     since: float
-    # Where a `scan` has taken older images in. Covering more keys later adds nothing to these.
+    # Where a `scan` has admitted older images. Widening `include` later does not widen these.
     scanned: list[Scope] = Field(default_factory=list)
     paused: bool = False
     # Images a second, for each stage.
     rate: float | None = None
 
     def wants(self, key: str, modified: float) -> bool:
-        """Whether a covered image is to be worked on, or waits for a `scan`."""
+        """Whether a covered image should be processed now, or waits for a `scan`."""
         return modified >= self.since or any(scope.covers(key) for scope in self.scanned)
 
     def scanned_with(self, prefix: str) -> list[Scope]:
@@ -167,7 +167,7 @@ class Configure(Protocol):
 
 
 def outermost(prefixes: list[str]) -> list[str]:
-    """Without those that lie inside another."""
+    """Drop each prefix that starts with another of them."""
     unique = sorted(set(prefixes))
     return [one for one in unique if not any(one != p and one.startswith(p) for p in unique)]
 
@@ -201,7 +201,7 @@ def models_with_settings(stored: Models, settings: Settings) -> Models:
         changes["captions"] = settings.captions
     models = stored.model_copy(update=changes)
 
-    # Only a change ends a `models use`: a dispatcher may restart with its old settings.
+    # Only a changed setting undoes a `models use`: a dispatcher may restart with its old ones.
     ended: dict[Role, Choice | None] = {}
     if models.words != stored.words:
         ended[Role.TAGGER] = None
@@ -211,12 +211,12 @@ def models_with_settings(stored: Models, settings: Settings) -> Models:
         return models.with_choices(ended)
     except ModelError as error:
         raise PixmillError(
-            f"{str(error).partition('. ')[0]}. `pixmill models use default` puts it aside."
+            f"{str(error).partition('. ')[0]}. `pixmill models use default` stops using it."
         ) from error
 
 
 def with_settings(stored: Config, settings: Settings) -> Config:
-    """`stored`, with every choice that `settings` makes. What they leave unset stays."""
+    """`stored`, overridden by `settings`. Anything that they leave unset is kept."""
     prefixes = settings.model_dump(include={"include", "exclude"}, exclude_none=True)
     models = models_with_settings(stored.models, settings)
     return stored.model_copy(update={"models": models}).with_intake(**prefixes)
@@ -238,9 +238,10 @@ class ConfigStore:
     def change(
         self, edit: Callable[[Config], Config], *, first: Callable[[], Config], floor: int = 0
     ) -> Config:
-        """Store `edit` of the config, or of `first()` if there is none. No other change is lost.
+        """Apply `edit` to the stored config, or to `first()` if there is none, and store it.
 
-        One with a revision under `floor` has been restored from a backup, and gets a new one.
+        The write is conditional and retried, so no concurrent change is lost. A config with a
+        revision below `floor` was restored from a backup, and gets a new revision.
         """
         while True:
             stored, etag = self._read()

@@ -31,7 +31,7 @@ class ModelStore:
                     yield name
 
     def card(self, name: str) -> Card | None:
-        """Of the latest revision of `name`, or of the one that `name@start` has the start of."""
+        """The card of the latest revision of `name`, or of `name@<start of a revision>`."""
         name, at, start = name.partition("@")
         if not NAME.fullmatch(name) or (at and not re.fullmatch("[0-9a-f]{6,64}", start)):
             return None

@@ -1,4 +1,4 @@
-"""The small HTTP server of a dispatcher or worker: its metrics, and answers for programs."""
+"""The small HTTP server of a dispatcher or worker: metrics, probes and JSON routes."""
 
 import json
 import socket
@@ -15,7 +15,7 @@ from redis import RedisError
 from pixmill.errors import PixmillError, Unavailable, describe_error
 from pixmill.settings import Settings
 
-# Returns its answer, which becomes JSON. If it raises, the reply is 503, with the reason.
+# Returns the reply's body, as JSON. If it raises, the reply is 503, with the reason.
 Route = Callable[[], object]
 
 
@@ -59,7 +59,7 @@ def serve(settings: Settings, registry: CollectorRegistry, routes: Mapping[str, 
 
 
 def probe(problems: Callable[[], Iterable[str]]) -> Route:
-    """For `/live` or `/ready`."""
+    """A route for `/live` or `/ready`, which fails while there are `problems`."""
 
     def route() -> object:
         if found := " ".join(problems()):

@@ -1,4 +1,4 @@
-"""Remembering millions of names in little memory."""
+"""A set of millions of names in little memory."""
 
 from array import array
 from bisect import bisect_left, bisect_right
@@ -8,7 +8,7 @@ import numpy as np
 
 
 class HashedSet:
-    """Names at 8 bytes each. Add them all, then ask."""
+    """Keeps an 8-byte hash of each name. Add them all first: a lookup after an add sorts again."""
 
     def __init__(self) -> None:
         self._hashes = array("q")

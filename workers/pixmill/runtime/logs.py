@@ -1,4 +1,4 @@
-"""What the dispatcher, the workers and the web server log: for people or as JSON, and no secret."""
+"""Logging for the dispatcher, workers and web server, as text or JSON, with secrets redacted."""
 
 import json
 import logging
@@ -13,7 +13,7 @@ from urllib.parse import unquote
 # What a call may pass as `extra`, to become a field of its own in JSON.
 FIELDS = ("key", "batch", "stage", "code")
 SECRET_VARIABLES = ("AWS_SECRET_ACCESS_KEY", "AWS_SESSION_TOKEN", "HF_TOKEN", "PIXMILL_WEB_TOKEN")
-# Keys from a role are in no variable, and storage quotes them in some of its errors.
+# An IAM role's credentials are in no variable, and storage quotes them in some of its errors.
 SECRET_AFTER = (
     r"(://[^/\s:@]*:)[^/\s]+(?=@)",
     r"(x-amz-security-token[=:] ?|signature=|[?&]password=|<Token-\d>)[^\s&<]+",
@@ -33,12 +33,12 @@ def start_logging(format: Literal["text", "json"]) -> None:
 
 
 def printable(text: str) -> str:
-    """With control characters spelled out, so that a key cannot drive a terminal or fake a line."""
+    """Escape control characters, so that a key cannot control a terminal or forge a log line."""
     return re.sub(r"[\x00-\x1f\x7f-\x9f\ud800-\udfff]", lambda found: ascii(found[0])[1:-1], text)
 
 
 def redact(text: str) -> str:
-    """With every password, key and token hidden."""
+    """Hide every password, access key and token."""
     passwords = re.findall(r"://[^:]*:(.+)@", os.environ.get("PIXMILL_REDIS_URL", ""))
     values = (os.environ.get(name, "") for name in SECRET_VARIABLES)
     for secret in sorted({*passwords, *map(unquote, passwords), *values} - {""}, key=len)[::-1]:

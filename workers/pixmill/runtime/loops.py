@@ -1,4 +1,4 @@
-"""Background loops that outlast outages."""
+"""Background loops that keep retrying through outages."""
 
 import logging
 import signal
@@ -14,7 +14,7 @@ from pixmill.errors import PixmillError, Unavailable
 log = logging.getLogger(__name__)
 
 MAX_BACKOFF = 5.0
-# After so many failures of one page, a listing starts again.
+# After this many failures of one page, a listing starts over.
 PAGE_TRIES = 20
 
 
@@ -27,12 +27,12 @@ def stop_signal() -> threading.Event:
 
 
 def backoff(failures: int) -> float:
-    """Seconds to wait after so many failures in a row."""
+    """Seconds to wait after this many failures in a row."""
     return min(MAX_BACKOFF, 0.25 * 2.0 ** min(failures, 10))
 
 
 def wait_out(error: Unavailable, failures: int) -> None:
-    """Among thousands of pages some will fail, so a listing goes on from where it was."""
+    """Back off before retrying a listing's page: among thousands of pages, some will fail."""
     if failures >= PAGE_TRIES:
         raise error
     log.warning("Listing: %s", error)
@@ -41,10 +41,10 @@ def wait_out(error: Unavailable, failures: int) -> None:
 
 @dataclass(kw_only=True)
 class Loop:
-    """How a background loop is getting on."""
+    """The state of a background loop, for health checks."""
 
     name: str
-    # When its last round ended, well or badly.
+    # When its last round ended, with or without an error.
     ended: float = field(default_factory=time.monotonic)
     # How many rounds in a row have failed.
     failures: int = 0

@@ -20,7 +20,7 @@ class Command:
     arguments: list[str]
     # The whole environment.
     variables: Mapping[str, str] = field(repr=False)
-    # Where its output goes, if not where ours does.
+    # Where its output goes. None inherits ours.
     log_file: Path | None = None
 
 
@@ -61,7 +61,7 @@ class Supervisor:
         self._children[name] = _Child(command=command, process=process, started=time.monotonic())
 
     def stop(self, *names: str) -> None:
-        """Ask them to end, and after the grace period kill them and all that they started."""
+        """Send these children SIGTERM, and after the grace period kill their process groups."""
         processes = [self._children.pop(name).process for name in names if name in self._children]
         for process in processes:
             process.terminate()

@@ -1,1 +1,1 @@
-"""Asking the index: search, duplicates, exports and thumbnails."""
+"""Reading from the index: search, duplicates, exports and thumbnails."""

@@ -34,14 +34,14 @@ class Copy(BaseModel):
 class Group(BaseModel):
     # Whether they all have the same bytes.
     exact: bool
-    # What all but the first take up.
+    # The total size of all but the first.
     spare_bytes: int
     # The one with the most pixels comes first, and each of the others is a copy of that.
     images: list[Copy]
 
 
 def find_duplicates(index: Index, index_queue: IndexQueue, filters: Filters) -> list[Group]:
-    """Those that waste the most come first. This reads no image, and deletes nothing."""
+    """Groups of copies, the most wasteful first. This reads no image, and deletes nothing."""
     with index_queue.reading(), index.searching() as table:
         if table is None:
             return []
@@ -65,7 +65,7 @@ def find_duplicates(index: Index, index_queue: IndexQueue, filters: Filters) -> 
 
 
 class DuplicatesCache:
-    """The last answer. It serves for ten times as long as it took, or until the index changes."""
+    """Caches the last result until the index changes, and for at least ten times its run time."""
 
     def __init__(self, index: Index, index_queue: IndexQueue) -> None:
         self._index_queue = index_queue
@@ -77,7 +77,7 @@ class DuplicatesCache:
         self._good_until = 0.0
 
     def groups(self, filters: Filters) -> tuple[list[Group], bool]:
-        """With whether they are stale."""
+        """The groups, and whether the index has changed since they were found."""
         with self._lock:
             started, table = time.monotonic(), self._index.open()
             version = None if table is None else (table.name, table.version)
@@ -91,15 +91,15 @@ class DuplicatesCache:
 
 
 def count_without_fingerprint(index: Index, filters: Filters) -> int:
-    """Images whose records have no fingerprint."""
+    """The number of images whose records have no fingerprint."""
     with index.searching() as table:
         return 0 if table is None else int(table.count_rows(filters.sql(DECODED, "sketch IS NULL")))
 
 
 def _best_first(rows: pa.Table) -> pa.Table:
     rows = rows.append_column("pixels", pc.multiply(rows["width"], rows["height"]))
-    rows = rows.append_column("letters", pc.utf8_length(rows["key"]))
-    order = [("pixels", "descending"), ("bytes", "descending"), ("letters", "ascending")]
+    rows = rows.append_column("key_length", pc.utf8_length(rows["key"]))
+    order = [("pixels", "descending"), ("bytes", "descending"), ("key_length", "ascending")]
     return rows.sort_by([*order, ("key", "ascending")])
 
 
@@ -115,14 +115,14 @@ def _originals(table: Table, rows: pa.Table) -> NDArray[np.int64]:
     # Only the fingerprints of candidates are read.
     involved = np.unique(pairs)
     ids = rows["_rowid"].to_numpy()[involved]
-    prints = np.empty((len(ids), fingerprints.BYTES), np.uint8)
+    stacked = np.empty((len(ids), fingerprints.BYTES), np.uint8)
     for part in np.array_split(np.argsort(ids), len(ids) // CHUNK + 1):
         column = reading.take(table, ids[part].tolist(), "fingerprint")["fingerprint"]
-        prints[part] = _stacked(column, fingerprints.BYTES)
+        stacked[part] = _stacked(column, fingerprints.BYTES)
     sides = pc.min_element_wise(rows["width"], rows["height"]).to_numpy()[involved]
 
     originals = np.arange(len(rows))
-    for group in copies.groups(prints, sides, np.searchsorted(involved, pairs)):
+    for group in copies.groups(stacked, sides, np.searchsorted(involved, pairs)):
         originals[involved[group]] = involved[group[0]]
     chosen: NDArray[np.int64] = originals[same_bytes]
     return chosen

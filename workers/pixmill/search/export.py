@@ -1,4 +1,4 @@
-"""Writing what is known of the images as Parquet, JSON Lines or CSV, a thousand rows at a time."""
+"""Exporting the records as Parquet, JSON Lines or CSV, a thousand rows at a time."""
 
 import csv
 import io
@@ -34,7 +34,7 @@ SCHEMA = pa.schema(
         *((name, pa.string()) for name in ("error_code", "error_message")),
     ]
 )
-# Where a spreadsheet may see a cell begin, with any separator, and then a formula's first sign.
+# Matches where a spreadsheet, with any separator, could see a cell that starts like a formula.
 FORMULA = re.compile(
     r"(?:^|(?<=[;\t\r\n]))(?=[\s\"\ufeff]*[=+\-@\uff1d\uff0b\uff0d\uff20])|^(?=[\t\r])"
 )
@@ -73,7 +73,7 @@ def export(
 
 
 def _vector_models(models: Models) -> dict[str, str]:
-    """By column. A column never mixes models, even during a change of backbone."""
+    """Each vector column's model. A column never mixes models, even during a backbone change."""
     choice = models.chosen.get(Role.EMBEDDER)
     return {"vector": models.search_backbone.name} | (
         {"embedder_vector": choice.model} if choice else {}
@@ -114,7 +114,7 @@ def _row(record: Record) -> dict[str, Any]:
 def _write_parquet(file: IO[bytes], schema: pa.Schema, tables: Iterator[pa.Table]) -> None:
     with pq.ParquetWriter(file, schema, compression="zstd") as writer:
         for table in tables:
-            # Apart, as DuckDB's list functions fail on a row group in which any list is null.
+            # Separate row groups, as DuckDB's list functions fail on one in which any list is null.
             has_vector = pc.field("vector" if "vector" in schema.names else "key").is_valid()
             for part in filter(len, (table.filter(has_vector), table.filter(~has_vector))):
                 writer.write_table(part)

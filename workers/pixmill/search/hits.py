@@ -1,4 +1,4 @@
-"""What a search, or a look through the collection, gives back."""
+"""The results of searching or browsing."""
 
 from dataclasses import dataclass
 from typing import Self
@@ -48,7 +48,7 @@ class Page(BaseModel):
     has_weak: bool = False
     # How many images pass the filters. None for a search, where every image has a rank.
     total: int | None = None
-    # Whose vectors were compared.
+    # The model whose vectors were compared.
     model: str | None = None
 
 

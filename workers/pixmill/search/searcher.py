@@ -45,14 +45,14 @@ def text_queries(backbone: Checkpoint) -> TextQueries:
 
 
 class Searcher:
-    """With `weak`, a search also gives the images that are too far off to count as matches."""
+    """Runs searches. With `weak`, they also return images too distant to count as matches."""
 
     def __init__(self, app: App) -> None:
         self._app = app
         self.index = Index(app)
         self._scanning = threading.Lock()
         self._answers: dict[object, tuple[object, Any]] = {}
-        # The plan under which every image has been seen to have the chosen embedder's vector.
+        # The config revision and models digest at which every image had the embedder's vector.
         self._embedder_digest: str | None = None
 
     def browse(self, filters: Filters, paging: Paging) -> Page:
@@ -70,7 +70,7 @@ class Searcher:
 
     def by_text(self, text: str, filters: Filters, paging: Paging, *, weak: bool = False) -> Page:
         if not text.strip() or len(text) > MAX_QUERY_LENGTH:
-            raise BadRequest(f"A query has from 1 to {MAX_QUERY_LENGTH:,} letters.")
+            raise BadRequest(f"A query has from 1 to {MAX_QUERY_LENGTH:,} characters.")
         backbone = self.config().models.search_backbone
         queries = text_queries(backbone)
         vector = queries.vector(as_key(text))
@@ -79,7 +79,7 @@ class Searcher:
         )
 
     def by_key(self, key: str, filters: Filters, paging: Paging, *, weak: bool = False) -> Page:
-        """The image itself is left out."""
+        """Find images like the one at `key`, which is itself left out."""
         record, config = self._app.records.existing(key), self.config()
         for model in self._similarity_models(config):
             if embedding := record.embedding_by(model):
@@ -132,7 +132,7 @@ class Searcher:
         ]
         shown = [hit for hit in hits if weak or not hit.weak]
         more = len(shown) > limit and offset + limit < MAX_RANK
-        # After the cut, or an image could be on two pages.
+        # Sort only after cutting the page, or an image could appear on two pages.
         page = sorted(shown[:limit], key=lambda hit: (-(hit.score or 0), hit.key))
         return Page(hits=page, more=more, has_weak=len(shown) < len(hits), model=model)
 
@@ -141,18 +141,18 @@ class Searcher:
         return app.ledger.config() or app.stored_config()
 
     def _cached(
-        self, ask: Callable[[Table, Filters], Answer], table: Table, filters: Filters
+        self, query: Callable[[Table, Filters], Answer], table: Table, filters: Filters
     ) -> Answer:
-        """For the questions that scan the table: one at a time, and the same one not twice."""
-        question = (table.name, table.version, filters)
+        """Run a query that scans the table, one at a time, and cache its last result."""
+        cache_key = (table.name, table.version, filters)
         with self._scanning:
-            if self._answers.get(ask, [None])[0] != question:
-                self._answers[ask] = question, ask(table, filters)
-            answer: Answer = self._answers[ask][1]
+            if self._answers.get(query, [None])[0] != cache_key:
+                self._answers[query] = cache_key, query(table, filters)
+            answer: Answer = self._answers[query][1]
         return answer
 
     def _similarity_models(self, config: Config) -> list[str]:
-        """Those that can say what an image is like, the best first."""
+        """The models whose vectors can find similar images, the preferred one first."""
         models = config.models
         backbones = [models.search_backbone.name, models.backbone.name]
         if choice := models.chosen.get(Role.EMBEDDER):

@@ -1,4 +1,4 @@
-"""Thumbnails, made when they are first asked for and then kept in the results bucket."""
+"""Thumbnails, made on first request and then cached in the results bucket."""
 
 import hashlib
 import io
@@ -67,7 +67,7 @@ class Thumbnails:
         return f"{self.stem(key, etag)}-{size}.jpg"
 
     def _picture(self, record: Record, size: Size, max_pixels: int) -> Picture:
-        # Only what a worker has decoded, and lived, is decoded here.
+        # Decode only what a worker has decoded without crashing.
         if record.image is None:
             raise Missing(f"'{record.source.key}' could not be read as an image.")
         with self._images.open(record.source.key) as (version, body):

@@ -1,4 +1,4 @@
-"""Work that one process in the fleet does at a time."""
+"""A distributed lock, for work that only one process in the fleet may do at a time."""
 
 import threading
 from collections.abc import Iterator
@@ -9,7 +9,7 @@ from redis.exceptions import LockError
 
 
 class RedisLock:
-    """A lock in Redis. It is renewed while it is held, and lapses when its holder dies."""
+    """A lock in Redis. It is renewed while it is held, and expires when its holder dies."""
 
     def __init__(self, redis: Redis, key: str, *, seconds: float) -> None:
         self._redis = redis
@@ -21,7 +21,7 @@ class RedisLock:
 
     @contextmanager
     def held(self, *, wait: bool = True) -> Iterator[threading.Event | None]:
-        """Yields an event that is set once the turn is lost, or None if another process has it."""
+        """Yield an event that is set if the lock is lost, or None if another process holds it."""
         lock = self._redis.lock(self._key, self._seconds, sleep=0.02, thread_local=False)
         if not lock.acquire(blocking=wait):
             yield None

@@ -9,9 +9,9 @@ from redis import Redis
 from pixmill.stages import Queue, Stage
 
 REPORT_SECONDS = 1.0
-# A process that is silent for this long is taken for dead.
+# A process that is silent for this long is considered dead.
 SILENCE_SECONDS = 8.0
-# The plan of a process that runs no model.
+# The models digest of a process that runs no model.
 ANY_MODELS = "any"
 
 
@@ -34,7 +34,7 @@ class ProcessInfo(BaseModel):
     error: str | None = None
     # Measured over its recent batches.
     seconds_per_image: float | None = None
-    # By Redis's clock.
+    # When it last reported, by Redis's clock.
     seen: float = 0
 
     @property
@@ -63,7 +63,7 @@ class WorkerRegistry:
             self._redis.hdel(self._key, *(process.name for process in processes))
 
     def report_problems(self, problems: Iterable[str]) -> None:
-        """What a dispatcher's or a worker's own health check finds, for `doctor` to tell."""
+        """Publish what a dispatcher's or a worker's health check found, for `doctor` to show."""
         for problem in problems:
             self._redis.zadd(self._problems_key, {problem: self._redis.time()[0]})
 
@@ -75,7 +75,7 @@ class WorkerRegistry:
 def ready(
     processes: list[ProcessInfo], queue: Stage | Queue, models_digest: str | None = None
 ) -> list[ProcessInfo]:
-    """Those that can take a batch of `queue` under the models in use."""
+    """The processes that can take a batch of `queue` under the models in use."""
     digests = (models_digest or ANY_MODELS, ANY_MODELS)
     return [
         process

@@ -1,4 +1,4 @@
-"""The models that a person can name: the defaults, trained ones, and those that packages add."""
+"""The models that a user can name: the defaults, trained ones, and those that packages add."""
 
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
@@ -76,7 +76,7 @@ def choice_of(card: Card) -> Choice:
 
 
 def find_choice(model_store: ModelStore | None, name: str, models: Models) -> tuple[Role, Choice]:
-    """A trained model or a package's, as it is today."""
+    """Resolve `name` to the current version of a trained model or of a package's model."""
     if model_store and (card := model_store.card(name)):
         if card.name != name.partition("@")[0]:
             raise PixmillError(f"The card stored as '{name}' is that of '{card.name}'.")
@@ -118,7 +118,7 @@ def blank_input(model: Model, models: Models) -> Input:
 
 
 def _smoke_test(model: Any, role: Role, models: Models) -> None:
-    """What cannot run is refused here, before it can halt every worker."""
+    """Refuse a model that cannot run, before it can stop every worker."""
     try:
         (_,) = BY_ROLE[role](model, [blank_input(model, models)])
     except Exception as error:

@@ -88,9 +88,9 @@ class Evaluator:
         if square is None:
             return distinct(prepare(images, self._backbone, self.context))
         # Pixels are not kept, so a first pass names the bad images before the slow one begins.
-        dot = replace(square, side=8)
-        sound = distinct(prepare(images, dot, self.context, step="Checking"))
-        return prepare([one.image for one in sound], square, self.context)
+        tiny = replace(square, side=8)
+        readable = distinct(prepare(images, tiny, self.context, step="Checking"))
+        return prepare([one.image for one in readable], square, self.context)
 
     def _embedded(self, images: Sequence[Labelled], step: str) -> list[Prepared]:
         if self.choice and not self.choice.backbone:
@@ -109,7 +109,7 @@ class Evaluator:
         if seen := np.isin(short_digests(findings.digests), trained.weights()[TRAINED_ON]).sum():
             self.context.remark(
                 f"{seen:,} of these {len(findings.digests):,} images were in the model's training "
-                "data, which flatters it."
+                "data, which inflates its scores."
             )
         unknown = sorted({x for image in images for x in image.labels} - set(trained.card.labels))
         if unknown and self.role is Role.TAGGER:

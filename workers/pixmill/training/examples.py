@@ -22,7 +22,7 @@ from pixmill_models.sources import File, Known, Labelled, Source
 
 THREADS = 16
 PAGE = 1000
-# `upload` makes a key of a folder's name and the path inside it, which is looked for this deep.
+# An upload's key is a folder's name plus the path inside it. Try keys of up to this many parts.
 MAX_KEY_DEPTH = 6
 
 
@@ -71,7 +71,7 @@ def _known(record: Record) -> Known | None:
 
 
 def find_examples(app: App | None, file: LabelFile, context: Context) -> list[Labelled]:
-    """With no `mill`, only local files are found."""
+    """With no `app`, only local files are found."""
     has_records = bool(app and next(app.results.pages(mirrored_prefix(app.images.name))))
 
     def find(example: Example) -> Source | None:
@@ -99,7 +99,7 @@ def find_examples(app: App | None, file: LabelFile, context: Context) -> list[La
 def _local_path(name: str, folders: tuple[Path, ...]) -> Path | None:
     if name.startswith("s3://"):
         return None
-    # As written; as Windows writes a path; and as each system composes accents.
+    # Try it as written, with Windows separators replaced, and in both Unicode normal forms.
     forward = name.replace("\\", "/")
     spellings = dict.fromkeys([name, forward, normalize("NFC", forward), normalize("NFD", forward)])
     paths = (folder / os.path.expanduser(one) for folder in folders for one in spellings)  # noqa: PTH111

@@ -1,4 +1,4 @@
-"""Making a model of labelled images, and storing it."""
+"""Training a model on labelled images, and storing it."""
 
 from collections.abc import Sequence
 

@@ -1,4 +1,4 @@
-"""Who may ask: this machine or whoever has the token, and never another site in their browser."""
+"""Access control: allow this machine or whoever has the token, and refuse cross-site requests."""
 
 import hashlib
 import hmac
@@ -25,7 +25,7 @@ HEADERS = {
     "Referrer-Policy": "same-origin",
     "Cache-Control": "private, no-cache",
 }
-# They hold nothing of the collection, and the page is where the token is typed.
+# These paths need no token: they reveal no images, and the page is where the token is entered.
 PUBLIC = re.compile(r"/|/live|/ready|/static/[\w.-]+")
 SESSION_SECONDS = 30 * 86400
 # For every request but an upload, which has a limit of its own.
@@ -59,7 +59,7 @@ class Guard:
 
     def _refusal(self, request: Request) -> tuple[int, str] | None:
         headers, path = request.headers, request.scope["path"]
-        # A site whose name has been pointed at 127.0.0.1 is its own origin, but says its name.
+        # DNS rebinding: a site whose name resolves to 127.0.0.1 still sends that name as Host.
         host = re.sub(r":\d+$", "", headers.get("host", "")).strip("[]")
         if not self._token and not is_loopback(host):
             return 403, "Without PIXMILL_WEB_TOKEN, Pixmill answers only as localhost or 127.0.0.1."
@@ -91,7 +91,7 @@ def sign_in(
 
 
 def _is_from_another_site(request: Request) -> bool:
-    """Programs send neither header. Browsers send the first only to localhost and over TLS."""
+    """Scripts send neither header. Browsers send the first only to localhost and over TLS."""
     if site := request.headers.get("sec-fetch-site"):
         return site not in ("same-origin", "none")
     origin = request.headers.get("origin")
@@ -107,6 +107,6 @@ def _has_token(request: Request, token: str) -> bool:
 
 
 def _cookie(token: str) -> tuple[str, str]:
-    """Its name differs by token too, as cookies do not tell one port from another."""
+    """The cookie's name and value. The name depends on the token, as cookies ignore ports."""
     digest = hmac.new(token.encode(), b"pixmill session", hashlib.sha512).hexdigest()
     return f"pixmill-{digest[:8]}", digest[64:]

@@ -1,4 +1,4 @@
-"""What routes ask FastAPI for."""
+"""The FastAPI dependencies and parameter types that the routes share."""
 
 from typing import Annotated
 
@@ -23,9 +23,9 @@ async def _searcher(request: Request) -> Searcher:
 
 async def _filters(
     tag: Annotated[list[str] | None, Query(description="An image must have them all.")] = None,
-    prefix: Annotated[str, Query(description="Of the key.")] = "",
-    since: Annotated[str, Query(description="Taken from then on, as in 2014-07.")] = "",
-    until: Annotated[str, Query(description="Taken up to and in that time.")] = "",
+    prefix: Annotated[str, Query(description="Only keys that start with this.")] = "",
+    since: Annotated[str, Query(description="Taken on or after this date, as in 2014-07.")] = "",
+    until: Annotated[str, Query(description="Taken on or before this date.")] = "",
 ) -> Filters:
     return Filters.parse(tags=tag or [], prefix=prefix, since=since, until=until)
 

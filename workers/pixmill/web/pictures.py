@@ -32,7 +32,7 @@ async def thumbnail(
     request: Request,
     key: Key,
     size: Size = Size.SMALL,
-    etag: Annotated[str, Query(description="The image's. It lets a browser keep the reply.")] = "",
+    etag: Annotated[str, Query(description="The image's ETag, to let a browser cache.")] = "",
 ) -> Response:
     """An upright JPEG with no metadata, of up to 480 or 1,600 pixels a side."""
     found, thumbnails = (
@@ -40,16 +40,16 @@ async def thumbnail(
         Thumbnails(app.images, app.results),
     )
     if not (jpeg := await run_in_threadpool(thumbnails.cached, found, size)):
-        # Those that wait hold no thread, and most have been scrolled past by their turn.
+        # Waiting here holds no thread, and by the end of it the user has often scrolled past.
         async with request.app.state.decoders:
             if await request.is_disconnected():
                 return Response(status_code=204)
             jpeg = await run_in_threadpool(
                 thumbnails.get, found, size, records=app.records, max_pixels=app.settings.max_pixels
             )
-    kept = {"Cache-Control": f"private, max-age={BROWSER_SECONDS}"}
+    caching = {"Cache-Control": f"private, max-age={BROWSER_SECONDS}"}
     return Response(
-        jpeg, media_type="image/jpeg", headers=kept if etag == found.source.etag else {}
+        jpeg, media_type="image/jpeg", headers=caching if etag == found.source.etag else {}
     )
 
 

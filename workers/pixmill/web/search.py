@@ -1,4 +1,4 @@
-"""Routes that ask questions of the index."""
+"""Routes that query the index."""
 
 from typing import Annotated
 
@@ -10,7 +10,7 @@ from pixmill.search.duplicates import Group
 from pixmill.search.hits import Page, Paging
 from pixmill.web.parts import Filtered, Limit, Offset, TheSearcher
 
-router = APIRouter(tags=["finding"])
+router = APIRouter(tags=["search"])
 
 
 class TagCount(BaseModel):
@@ -20,7 +20,7 @@ class TagCount(BaseModel):
 
 class Duplicates(BaseModel):
     groups: list[Group]
-    # Of all pages.
+    # Across all pages.
     total: int
     spare_bytes: int
     # Whether the index has changed since they were found. Asking again later gives the new ones.
@@ -54,7 +54,7 @@ def images(
 def tags(
     searcher: TheSearcher, filters: Filtered, limit: Annotated[int, Query(ge=1)] = 100
 ) -> list[TagCount]:
-    """The commonest tags among the images that pass the filters."""
+    """The most common tags among the images that pass the filters."""
     return [TagCount(tag=tag, count=count) for tag, count in searcher.tags(filters)[:limit]]
 
 

@@ -1,4 +1,4 @@
-"""`pixmill web`: listening, and putting the application together."""
+"""`pixmill web`: builds the FastAPI application and serves it."""
 
 import asyncio
 import logging
@@ -27,9 +27,9 @@ from pixmill_models.runtime.errors import ModelError
 log = logging.getLogger(__name__)
 
 STATIC = Path(__file__).with_name("static")
-# Thumbnails that are made at once. Each holds a whole original in memory.
+# How many thumbnails are made at once. Each holds a whole original in memory.
 DECODERS = 2
-# The first that fits.
+# The HTTP status of each error type. The first match wins.
 STATUSES = {
     BadRequest: 400,
     Missing: 404,
@@ -62,7 +62,7 @@ def run_web(app: App, *, host: str | None, port: int | None) -> None:
     repeat("Getting ready for searches", lambda: _warm_up(api), every=5)
     name = f"[{host}]" if is_ipv6 else host
     log.info("The web page is at http://%s:%d/", name, listener.getsockname()[1])
-    # No log of requests: their addresses hold queries and keys.
+    # No access log: the URLs contain queries and keys.
     config = uvicorn.Config(
         api, log_config=None, access_log=False, server_header=False, timeout_graceful_shutdown=3
     )
@@ -70,7 +70,7 @@ def run_web(app: App, *, host: str | None, port: int | None) -> None:
 
 
 def create_api(app: App) -> FastAPI:
-    # FastAPI's pages about the API load their scripts from another host.
+    # FastAPI's documentation pages are off, as they load their scripts from another host.
     api = FastAPI(title="Pixmill", version=version("pixmill"), docs_url=None, redoc_url=None)
     api.state.app, api.state.searcher = app, Searcher(app)
     api.state.duplicates = DuplicatesCache(api.state.searcher.index, app.index_queue)
@@ -96,7 +96,7 @@ def _explain(_: Request, error: Exception) -> JSONResponse:
 
 
 def _explain_invalid(_: Request, error: Exception) -> JSONResponse:
-    """Without the input, which FastAPI would quote although it may not fit into JSON."""
+    """Leave out the input, which FastAPI would echo although it may not be valid in JSON."""
     assert isinstance(error, RequestValidationError)
     problems = [{name: one[name] for name in ("type", "loc", "msg")} for one in error.errors()]
     return JSONResponse({"detail": problems}, 422)
@@ -107,7 +107,7 @@ async def _live() -> JSONResponse:
 
 
 async def _ready(request: Request) -> JSONResponse:
-    """It stays ready while Redis or storage is away: the page then says so."""
+    """It stays ready while Redis or storage is down, so that the page can say so."""
     if request.app.state.is_warm:
         return await _live()
     return JSONResponse({"detail": "Loading the model for searches."}, 503)

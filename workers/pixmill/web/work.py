@@ -1,4 +1,4 @@
-"""Routes that bring images in, and say how the work on them goes."""
+"""Routes for uploads, status, failures and retries."""
 
 from pathlib import Path
 from tempfile import NamedTemporaryFile
@@ -30,7 +30,7 @@ class Progress(Status):
 
 
 class Uploaded(BaseModel):
-    # Not the key that was asked for, if other bytes had taken that.
+    # Differs from the requested key if a different file already had that.
     key: str
     action: Literal["uploaded", "unchanged"]
 
@@ -44,7 +44,7 @@ class Failed(BaseModel):
 
 class Failures(BaseModel):
     failures: list[Failed]
-    # Of all pages.
+    # Across all pages.
     total: int
 
 
@@ -86,7 +86,7 @@ def retry(app: TheApp, which: Retry) -> Queued:
 
 @router.post("/images", openapi_extra={"requestBody": RAW_BODY})
 async def upload(app: TheApp, request: Request, key: Key) -> Uploaded:
-    """Upload the request's body. Nothing is replaced: other bytes get another key."""
+    """Upload the request's body. Nothing is replaced: a different file gets another key."""
     limit = app.settings.max_upload_bytes
     too_large = HTTPException(
         413, f"The file is over PIXMILL_MAX_UPLOAD_BYTES, which is {limit:,}."
@@ -109,7 +109,7 @@ async def upload(app: TheApp, request: Request, key: Key) -> Uploaded:
 
 def _store(app: App, file: LocalFile) -> Uploaded:
     if not (app.ledger.config() or app.configure()).intake.covers(file.key):
-        raise BadRequest("PIXMILL_INCLUDE or PIXMILL_EXCLUDE keeps Pixmill away from that key.")
+        raise BadRequest("PIXMILL_INCLUDE or PIXMILL_EXCLUDE excludes that key.")
     if not is_image(file.path, name=file.key):
         raise HTTPException(415, "That is not an image.")
     (sent,) = send(app.images, app.ledger, app.configure(), [file])

@@ -24,12 +24,12 @@ class GpuCollector(Collector):
 
     def collect(self) -> Iterator[Metric]:
         used = _gauge("pixmill_gpu_memory_used_bytes", "Memory in use, by any process.")
-        total = _gauge("pixmill_gpu_memory_total_bytes", "Memory in all.")
+        total = _gauge("pixmill_gpu_memory_total_bytes", "Total memory.")
         busy = _gauge(
-            "pixmill_gpu_utilization_ratio", "The share of the last moment in which a kernel ran."
+            "pixmill_gpu_utilization_ratio", "The share of the last sample in which a kernel ran."
         )
         for name, handle in self._handles.items():
-            # A slice of a GPU has no utilisation of its own.
+            # A MIG device has no utilisation of its own.
             with suppress(pynvml.NVMLError):
                 memory = pynvml.nvmlDeviceGetMemoryInfo(handle)
                 used.add_metric([name], memory.used)

@@ -26,7 +26,7 @@ class PoolHealth:
         self._stall_seconds = stall_seconds
         self._time_limit = time_limit
         self._progress = 0.0
-        # Counted in looks, so that time in which the whole machine slept does not count.
+        # Counted in checks, not by the clock, so that a suspended machine does not look stalled.
         self._stalled_seconds = self._absent_seconds = 0.0
         self.has_loaded = False
 
@@ -36,7 +36,7 @@ class PoolHealth:
 
     @property
     def needs_restart(self) -> bool:
-        """Whatever watches `/live` has had as long again to restart the worker."""
+        """After twice the stall time, which lets whatever probes `/live` restart it first."""
         return self._stalled_seconds >= 2 * self._stall_seconds
 
     def check(self, heartbeats: Sequence[Heartbeat], *, messages: int, now: float) -> None:
@@ -49,13 +49,13 @@ class PoolHealth:
         if any(not (heartbeat.is_busy or heartbeat.is_loading) for heartbeat in beating):
             is_stalling = messages > 0
         elif heartbeats:
-            # Loading and long calls of a network can keep a process from beating.
+            # Loading a model or a long inference call can delay a process's heartbeat.
             is_stalling = not any(self._is_occupied(heartbeat, now) for heartbeat in heartbeats)
         else:
             is_stalling = self._absent_seconds > START_SECONDS
         # Under a backlog, other workers empty the queue for a moment now and then.
-        change = CHECK_SECONDS if is_stalling else -CHECK_SECONDS
-        self._stalled_seconds = max(0, self._stalled_seconds + change)
+        step = CHECK_SECONDS if is_stalling else -CHECK_SECONDS
+        self._stalled_seconds = max(0, self._stalled_seconds + step)
 
     def reset(self) -> None:
         self._stalled_seconds = self._absent_seconds = 0

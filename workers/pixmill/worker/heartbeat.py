@@ -1,4 +1,4 @@
-"""What each process of a pool tells its worker's first process. It needs no Redis."""
+"""Heartbeat files, by which a pool's processes report to the main process without Redis."""
 
 import os
 import time
@@ -34,7 +34,7 @@ class HeartbeatWriter:
         self._path.parent.mkdir(parents=True, exist_ok=True)
         self._is_loading = is_loading
         self._state = False, time.monotonic()
-        repeat("Beating", self._beat, every=BEAT_SECONDS)
+        repeat("Heartbeat", self._beat, every=BEAT_SECONDS)
 
     @contextmanager
     def busy(self) -> Iterator[None]:
@@ -52,7 +52,7 @@ class HeartbeatWriter:
 
 
 def read_heartbeats(pool: Pool) -> list[Heartbeat]:
-    """The last of each process that still exists."""
+    """The latest heartbeat of each process that still exists."""
     heartbeats = []
     for path in _folder(pool).glob("[0-9]*"):
         if _is_running(int(path.name)):
@@ -71,5 +71,5 @@ def _is_running(pid: int) -> bool:
 
 
 def _folder(pool: Pool) -> Path:
-    # The name of a slice of a GPU may have slashes, which only make the folder deeper.
+    # The name of a MIG device may contain slashes, which only make the folder deeper.
     return pool.folder / "heartbeats" / pool.name

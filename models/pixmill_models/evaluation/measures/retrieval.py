@@ -15,7 +15,7 @@ SHOWN = 5
 
 @dataclass(frozen=True, kw_only=True)
 class Ranking:
-    """How one query went."""
+    """The result of one query."""
 
     query: int
     # Over the whole gallery, divided by the number of possible hits.

@@ -32,21 +32,23 @@ def label_matrix(images: Sequence[Collection[str]], labels: Sequence[str]) -> La
     return result
 
 
-def by_label(said: LabelMatrix, true: LabelMatrix) -> NDArray[np.float64]:
+def by_label(predicted: LabelMatrix, true: LabelMatrix) -> NDArray[np.float64]:
     """(3, labels): precision, recall and F1."""
-    hits, given, wanted = (said & true).sum(axis=0), said.sum(axis=0), true.sum(axis=0)
+    hits, given, wanted = (predicted & true).sum(axis=0), predicted.sum(axis=0), true.sum(axis=0)
     return np.divide(hits, np.maximum([given, wanted, (given + wanted) / 2], 0.5))
 
 
-def score_matrix(said: LabelMatrix, true: LabelMatrix) -> TagScores:
+def score_matrix(predicted: LabelMatrix, true: LabelMatrix) -> TagScores:
     """The means are over the labels that some image has."""
-    precision, recall, mean_f1 = by_label(said, true)[:, true.any(axis=0)].mean(axis=1).tolist()
+    precision, recall, mean_f1 = (
+        by_label(predicted, true)[:, true.any(axis=0)].mean(axis=1).tolist()
+    )
     return TagScores(
         precision=precision,
         recall=recall,
         f1=2 * precision * recall / (precision + recall) if recall else 0.0,
         mean_f1=mean_f1,
-        cmd=float((said == true).all(axis=1).mean()),
+        cmd=float((predicted == true).all(axis=1).mean()),
     )
 
 

@@ -1,4 +1,4 @@
-// The address holds all that the page shows, so a link to it can be shared.
+// The URL holds the page's whole state, so a link to it can be shared.
 
 import { query } from "./api.js";
 
@@ -18,7 +18,7 @@ export function go(link, { replace = false } = {}) {
   const before = current();
   const opensImage = new URL(link, location).searchParams.has("image");
   history.replaceState({ ...history.state, scrollY }, "");
-  // All the images that are looked at over one view share a step of the history.
+  // All the images that are opened from one view share one history entry.
   if (replace || (opensImage && before.image)) history.replaceState(history.state, "", link);
   else history.pushState({ isOverView: opensImage }, "", link);
   dispatchEvent(new PopStateEvent("popstate"));

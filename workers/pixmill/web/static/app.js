@@ -1,4 +1,4 @@
-// Shows whatever the address names.
+// Routing: shows the view that the URL names.
 
 import { current, followLinks, go, linkTo, linkWith } from "./address.js";
 import { $ } from "./dom.js";

@@ -1,4 +1,4 @@
-// A grid of any length, of which only the tiles near the screen exist.
+// A virtual grid of any length: only the tiles near the viewport exist.
 
 import { tile } from "./tile.js";
 
@@ -52,7 +52,7 @@ export class Grid {
     this.#fetchVisible();
   }
 
-  /** The image so many places from that one, if it has been loaded. */
+  /** The image at an offset from that one, if it has been loaded. */
   beside(key, step) {
     return this.#hit(this.#indexOf(key) + step);
   }
@@ -157,7 +157,7 @@ export class Grid {
       this.#wantsFocus = false;
       active.focus({ preventScroll: true });
     }
-    // Not for every page that a drag of the scroll bar flies past.
+    // Skip the pages that a drag of the scroll bar passes over.
     this.#timer ??= setTimeout(() => {
       this.#timer = null;
       if (this.#loading < 2) this.#fetchVisible();

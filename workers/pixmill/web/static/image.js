@@ -98,7 +98,7 @@ function similar(key) {
       section.append(
         hits.length
           ? element("div", { className: "tiles" }, ...tiles)
-          : say("None is much like it."),
+          : say("No image is similar."),
       );
       const link = linkTo({ like: key, weak: more ? "" : "1" });
       if (more || has_weak)

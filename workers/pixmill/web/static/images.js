@@ -8,7 +8,7 @@ import { Grid } from "./grid.js";
 const CHIPS = 16;
 let state;
 let hasFailed = false;
-// Where Back is to scroll to, once the grid is long enough.
+// The scroll position that Back restores, once the grid is long enough.
 let place = 0;
 
 export const grid = new Grid($("#grid"), { onPage, onError });
@@ -28,7 +28,7 @@ export function show(shown) {
   loadTags();
 }
 
-/** Returns whether it did: what someone has scrolled down to is left where it is. */
+/** Returns whether it refreshed. It does not while the user has scrolled down. */
 export function refresh() {
   if (grid.isLoading || (scrollY > innerHeight / 2 && !hasFailed)) return false;
   grid.refresh();

@@ -5,7 +5,7 @@ import { call, post } from "./api.js";
 import { $, bytes, count, element, notice } from "./dom.js";
 import { tile } from "./tile.js";
 
-// A group of thousands shows so many of its images.
+// The most images that are shown of one group.
 const GROUP_TILES = 24;
 
 /** Shows the API's `path` a page at a time. */

@@ -1,4 +1,4 @@
-// How the work goes, asked for every second while the page is in sight.
+// The fleet's progress, polled every second while the page is visible.
 
 import { call } from "./api.js";
 import { $, count, duration } from "./dom.js";

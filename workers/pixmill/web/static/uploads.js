@@ -5,7 +5,7 @@ import { call } from "./api.js";
 import { $, bytes, element } from "./dom.js";
 
 const AT_ONCE = 3;
-// As `pixmill upload` does.
+// The same folders that `pixmill upload` skips.
 const HIDDEN = /^(\.|@eaDir|\$RECYCLE\.BIN|__MACOSX)/;
 const OUTCOMES = {
   uploaded: "uploaded",
@@ -142,7 +142,7 @@ function tell(outcome, text) {
     .filter(([, number]) => number)
     .map(([name, number]) => `${number.toLocaleString()} ${OUTCOMES[name]}`);
   if (sending) parts.push(`${(waiting.length + sending).toLocaleString()} to go`);
-  // Busy, so that a screen reader says only how it ended.
+  // Marked busy, so that a screen reader announces only the final result.
   Object.assign($("#uploads span"), {
     ariaBusy: sending > 0,
     textContent: parts.join(", ") || "There were no files in that.",
