@@ -16,7 +16,7 @@ ENV PATH=/opt/pixmill/bin:$PATH \
 RUN python -m venv /opt/pixmill \
  && useradd --uid 10001 --create-home pixmill \
  && install --directory --owner pixmill --group pixmill /cache
-# As a variable, it also pins what builds the wheel.
+# As an environment variable, it also pins the wheel's build dependencies.
 ENV PIP_CONSTRAINT=/opt/pixmill/constraints.txt PIP_NO_CACHE_DIR=1
 COPY constraints.txt /opt/pixmill/
 ENTRYPOINT ["pixmill"]
@@ -26,7 +26,7 @@ CMD ["worker"]
 
 # torch's usual build brings its own CUDA libraries. The host needs only the driver.
 FROM base AS cuda
-# Some clusters mount the driver at that path, and tell the linker nothing.
+# Some clusters mount the driver at that path, without telling the linker.
 ENV NVIDIA_DRIVER_CAPABILITIES=compute,utility,video LD_LIBRARY_PATH=/usr/local/nvidia/lib64
 RUN pip install torch torchvision
 RUN --mount=target=/source pip install /source

@@ -1,9 +1,9 @@
 # For one Pixmill, scraped at least every 30 s. The external label `docs`, if Prometheus has one,
-# is the address at which the runbook's folder can be read.
+# is the URL of the runbook's folder.
 groups:
   - name: pixmill
     rules:
-      # By queue: the index stands beside the two stages.
+      # By queue: the two stages, and the index.
       - record: stage:pixmill_backlog:max
         expr: |
           max by (stage) (pixmill_backlog_images)
@@ -30,7 +30,7 @@ groups:
         labels:
           severity: critical
         annotations:
-          summary: Images wait for {{ $labels.stage }}, and none is getting through.
+          summary: Images wait for {{ $labels.stage }}, and none is finishing.
           runbook_url: '{{ or $externalLabels.docs "docs" }}/runbook.md#pixmillbacklogstalled'
 
       - alert: PixmillNoWorker

@@ -1,4 +1,4 @@
-# For `promtool test rules`. Each case says which alerts fire, of all that there are.
+# For `promtool test rules`. Each case lists every alert that fires.
 rule_files: [../../deploy/monitoring/rules.yml]
 evaluation_interval: 30s
 
@@ -38,7 +38,7 @@ tests:
         eval_time: 60m
         exp_samples: []
 
-  - name: busy and well
+  - name: busy and healthy
     interval: 30s
     input_series:
       - {series: 'pixmill_redis_up', values: 1x120}
@@ -59,7 +59,7 @@ tests:
         eval_time: 60m
         exp_samples: []
 
-  - name: a stage stalls, and goes on
+  - name: a stage stalls, and recovers
     interval: 30s
     input_series:
       - {series: 'pixmill_redis_up', values: 1x120}
@@ -125,7 +125,7 @@ tests:
         eval_time: 12m
         exp_samples: [{labels: '{alertname="PixmillBacklogStalled", stage="caption"}', value: 1}]
 
-  - name: captions wait for tags, and stall only once those are through
+  - name: captions wait for tags, and stall only once those are done
     interval: 30s
     input_series:
       - {series: 'pixmill_redis_up', values: 1x120}
@@ -186,7 +186,7 @@ tests:
         eval_time: 30m
         exp_samples: []
 
-  - name: Redis goes
+  - name: Redis goes down
     interval: 30s
     input_series:
       - {series: 'pixmill_redis_up', values: 1x10 0x20}
@@ -249,7 +249,7 @@ tests:
         eval_time: 38m
         exp_samples: []
 
-  - name: one event is lost, just before a quiet spell
+  - name: one event is lost, just before an idle period
     interval: 30s
     input_series:
       - {series: 'pixmill_redis_up', values: 1x120}

@@ -100,7 +100,7 @@ def test_upload_search_open_and_share(fleet, page, tmp_path):
     )
 
 
-def test_a_failure_shows_its_reason_and_a_retry_mends_it(fleet, page):
+def test_a_failure_shows_its_reason_and_a_retry_fixes_it(fleet, page):
     fleet.dispatcher()
     strict = fleet.worker("analyze,index", max_pixels=1000)
     fleet.put("large.jpg", picture(1))

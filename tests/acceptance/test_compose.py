@@ -54,7 +54,7 @@ def test_no_password_has_a_default(name):
 
 
 def image_variables():
-    """What the Dockerfile sets for Pixmill, but for the cache."""
+    """What the Dockerfile sets for Pixmill, except the cache."""
     pairs = re.findall(r"(PIXMILL_\w+)=(\S+)", (ROOT / "deploy/Dockerfile").read_text())
     return {name: value for name, value in pairs if name != "PIXMILL_CACHE"}
 

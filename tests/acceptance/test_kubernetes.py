@@ -1,4 +1,4 @@
-"""The manifests, as a real API server judges them. No node runs them."""
+"""The manifests, validated by a real API server. No node runs them."""
 
 import json
 import subprocess
@@ -14,7 +14,7 @@ from pixmill.stages import Queue
 
 pytestmark = pytest.mark.full
 
-# Where the API server takes each kind. KEDA's own is not there without KEDA.
+# The API path of each kind. KEDA's kind does not exist without KEDA.
 GROUPS = {"v1": "api/v1", "apps/v1": "apis/apps/v1"}
 
 
@@ -88,14 +88,14 @@ def submit(cluster, one):
 
 
 @pytest.mark.parametrize("name", ["base", "gpu", "monitoring"])
-def test_the_api_server_takes_them_with_no_warning(cluster, name):
+def test_the_api_server_accepts_them_with_no_warning(cluster, name):
     for one in built(name):
         if one["kind"] != "ScaledObject":
             reply = submit(cluster, one)
             assert (reply.status_code, reply.headers.get("warning")) == (201, None), reply.text
 
 
-def test_it_would_refuse_a_misspelling(cluster):
+def test_the_api_server_refuses_a_misspelling(cluster):
     deployment = next(one for one in built("base") if one["kind"] == "Deployment")
     misspelt = json.loads(json.dumps(deployment).replace("livenessProbe", "livelinessProbe"))
     assert submit(cluster, misspelt).status_code == 400

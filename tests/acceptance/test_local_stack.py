@@ -146,7 +146,7 @@ def test_up_serves_any_client_on_loopback_and_prometheus_counts(new_laptop, smal
 
 
 @pytest.mark.full
-def test_two_homes_run_side_by_side_and_outlast_kills(new_laptop, small, tmp_path):
+def test_two_homes_run_side_by_side_and_survive_kills(new_laptop, small, tmp_path):
     one, other = new_laptop("one", **small), new_laptop("other", **small)
     one("up", "--no-captions")
     other("up", "--no-captions")
@@ -203,7 +203,7 @@ def test_a_killed_run_takes_its_stack_with_it_and_wipe_asks_first(new_laptop, sm
     assert [path.name for path in laptop.home.iterdir()] == ["mine.txt"]
 
 
-def test_an_up_that_dies_halfway_leaves_no_half_of_a_stack(new_laptop, small):
+def test_an_up_that_dies_halfway_leaves_no_partial_stack(new_laptop, small):
     laptop = new_laptop(**small)
     with laptop.begin("up") as doomed:
         eventually(lambda: "redis-server" in str([p.info["cmdline"] for p in laptop.processes()]))
@@ -224,7 +224,7 @@ def test_a_run_says_so_when_its_stack_is_stopped_under_it(new_laptop, small, tmp
 
 @pytest.mark.full
 def test_up_starts_a_grafana_that_is_on_path_with_the_dashboard(new_laptop, small, tmp_path):
-    """A script stands in for Grafana, which none of the tests' sources of servers has."""
+    """A script stands in for Grafana, which the tests cannot install."""
     script = tmp_path / "grafana" / "bin" / "grafana"
     script.parent.mkdir(parents=True)
     script.write_text("#!/bin/sh\nsleep 600\n")

@@ -71,7 +71,7 @@ def test_near_synonyms_do_not_crowd_out_other_things(backbone):
     assert {"spoon", "saucer"} & set(labels(tagger, vector_of(backbone, "coffee.png")))
 
 
-def test_of_rival_words_a_picture_gets_one(backbone):
+def test_a_picture_gets_only_one_of_mutually_exclusive_words(backbone):
     cat = vector_of(backbone, "chelsea.png")
     assert labels(WordTagger(["cat", "kitten"]), cat) == ["cat", "kitten"]
     assert labels(WordTagger(["kitten / cat"]), cat) == ["cat"]

@@ -118,7 +118,7 @@ def test_a_versioned_bucket_is_followed_through_delete_markers_and_rollbacks(fle
     fleet.wait_for_counts(done=1)
 
 
-def test_expiring_an_old_version_takes_no_older_image_in(fleet):
+def test_expiring_an_old_version_admits_no_older_image(fleet):
     fleet.s3.put_bucket_versioning(
         Bucket=fleet.images, VersioningConfiguration={"Status": "Enabled"}
     )
@@ -200,7 +200,7 @@ def test_a_rate_limit_spreads_the_work_over_time(fleet):
         fleet.put(f"{seed}.jpg", picture(seed))
     fleet.wait_for_counts(done=20)
 
-    # A second's worth may go at once. No machine is too slow for this to hold.
+    # A second's worth may start at once. This is a lower bound, so a slow machine passes too.
     assert time.monotonic() - started >= (20 - 5) / 5
 
 

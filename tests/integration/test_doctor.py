@@ -1,4 +1,4 @@
-"""`pixmill doctor` finds what is wrong with a set-up, and says how to mend it."""
+"""`pixmill doctor` finds what is wrong with a set-up, and says how to fix it."""
 
 import json
 import shutil
@@ -25,7 +25,7 @@ def assert_fault(found, level, *words):
     assert all(word in found[1] for word in words), found
 
 
-def test_a_sound_fleet_passes_and_its_image_bucket_is_written_to_only_when_asked(fleet, proxy):
+def test_a_healthy_fleet_passes_and_its_image_bucket_is_written_to_only_when_asked(fleet, proxy):
     fill(fleet, {"a.jpg": picture(1)})
 
     findings = fleet.json("doctor", AWS_ENDPOINT_URL=proxy.url)
@@ -105,7 +105,7 @@ def test_storage_that_ignores_or_refuses_conditions(fleet, proxy):
     assert_fault(found, "problem", "If-None-Match")
 
 
-def test_events_that_are_not_wired_or_go_astray(fleet, monkeypatch):
+def test_events_that_are_not_configured_or_do_not_arrive(fleet, monkeypatch):
     elsewhere = fleet.app.redis_url.removesuffix("/0") + "/3"
     assert_fault(faults(fleet, "events", redis_url=elsewhere), "problem", "database 0")
 

@@ -53,7 +53,7 @@ def test_a_worker_that_stops_consuming_is_not_live_and_restarts_its_pool(fleet):
     fleet.dispatcher()
     worker = fleet.worker(stall_seconds=4, grace_seconds=1)
     eventually(lambda: health(worker) == (200, 200))
-    # Its processes go on reporting to Redis, so the fleet takes it for alive.
+    # Its processes keep reporting to Redis, so the fleet considers it alive.
     (consumer,) = worker.family()[0].children()
     consumer.send_signal(signal.SIGSTOP)
     fleet.put("a.jpg", picture(1))
@@ -104,7 +104,7 @@ def test_without_redis_everything_is_live_and_only_the_web_page_is_ready(breakab
     fleet.servers.start("redis")
     eventually(lambda: {health(one) for one in pair} == {(200, 200)})
 
-    # A full one answers, and takes no writes.
+    # A full Redis replies, but refuses writes.
     for most, is_up in ((0, 1), (1000, 0), (0, 1)):
         fleet.app.redis.config_set("maxmemory", most)
         eventually(lambda: total(scrape(pair[0].address()), "pixmill_redis_up") == is_up)  # noqa: B023

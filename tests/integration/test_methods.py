@@ -110,7 +110,7 @@ def test_cnn_lstm_learns_and_is_served_and_switching_back_runs_no_model(
     scores = fleet.json("evaluate", "captions", test, "--model", "mine")
     switch(fleet, "mine")
 
-    # One sentence for every image, the best there is, has a BLEU-4 under 0.7 and a CIDEr under 3.
+    # The best single sentence for all images has a BLEU-4 under 0.7 and a CIDEr under 3.
     assert scores["bleu_4"] > 0.85
     assert scores["cider"] > 6
     written = {key: fleet.record(key)["caption"] for key in colours}

@@ -1,4 +1,4 @@
-"""Questions to one collection, which none of these tests changes."""
+"""Queries on one collection, which none of these tests changes."""
 
 import csv
 import io
@@ -73,7 +73,7 @@ def test_pages_follow_each_other_without_a_gap(searcher):
         assert (len(whole), [page.more for page in pages]) == (20, [True, True, False])
 
 
-def test_filters_choose_before_the_ranking(fleet, searcher):
+def test_filters_apply_before_the_ranking(fleet, searcher):
     def found(**filters):
         page = searcher.by_text("a cat", Filters.parse(**filters), Paging(limit=3), weak=True)
         return sorted(key.rpartition("/")[2] for key in keys(page))

@@ -30,7 +30,7 @@ def head(tmp_path_factory, small_backbone):
 
 
 @pytest.mark.parametrize("images", [20, pytest.param(1000, marks=pytest.mark.full)])
-def test_switching_to_a_tagger_and_back_asks_for_no_bytes_of_an_image(fleet, proxy, head, images):
+def test_switching_to_a_tagger_and_back_reads_no_image(fleet, proxy, head, images):
     for seed in range(images):
         fleet.put(f"{seed}.png", coloured(seed)[0])
     fleet.set(AWS_ENDPOINT_URL=proxy.url)
@@ -80,7 +80,7 @@ def test_a_choice_outlives_redis_and_a_dispatcher_that_restarts_with_its_words(
     assert fleet.app.ledger.config().models.chosen == {}
 
 
-def test_a_head_and_another_backbone_are_never_put_together(fleet, head, tmp_path, small_backbone):
+def test_a_head_and_another_backbone_are_never_used_together(fleet, head, tmp_path, small_backbone):
     other = prepared_backbone(tmp_path / "other", seed=1)
     fleet.app.model_store.save(head, overwrite=False)
     use(fleet.app, "mine")
@@ -126,7 +126,7 @@ def test_a_name_is_not_taken_silently_and_the_fleet_keeps_its_revision(
         ("card.json", lambda data: data[:50], "is damaged"),
     ],
 )
-def test_a_damaged_or_newer_model_is_refused_before_any_worker_meets_it(
+def test_a_damaged_or_newer_model_is_refused_before_any_worker_loads_it(
     fleet, head, tmp_path, monkeypatch, file, damage, message
 ):
     fleet.app.configure()
@@ -145,7 +145,7 @@ import numpy as np
 from pixmill_models.pixels import Square
 
 class Picky:
-    """Takes two at a time, and cannot bear a red picture."""
+    """Takes two at a time, and fails on a red picture."""
     name, square, batch_size = "picky@1", Square(side=8, resample=2), 2
     def __init__(self, device): pass
     def caption(self, images):
@@ -185,7 +185,7 @@ def site(tmp_path_factory):
     return target
 
 
-def test_a_package_adds_models_and_an_image_that_one_cannot_bear_fails_alone(
+def test_a_package_adds_models_and_an_image_that_breaks_one_fails_alone(
     fleet, site, small_captioner
 ):
     fleet.set(PYTHONPATH=site, attempts=1, captioner=small_captioner)
@@ -217,7 +217,7 @@ def test_a_package_adds_models_and_an_image_that_one_cannot_bear_fails_alone(
 
 
 @pytest.mark.full
-def test_an_image_that_only_a_pixel_model_cannot_read_is_whole_again_after_switching_back(
+def test_an_image_that_only_a_pixel_model_cannot_read_recovers_after_switching_back(
     fleet, site, proxy
 ):
     fleet.set(PYTHONPATH=site)

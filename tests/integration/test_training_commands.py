@@ -15,7 +15,7 @@ from pixmill_models.labels import read_labels
 from pixmill_models.runtime.errors import ModelError
 
 
-def test_stored_vectors_serve_for_keys_and_for_files_that_were_uploaded(
+def test_stored_vectors_are_reused_for_keys_and_for_files_that_were_uploaded(
     fleet, proxy, tmp_path, small_backbone, monkeypatch
 ):
     images = labelled(tmp_path / "photos", range(6))
@@ -65,7 +65,7 @@ def test_the_record_of_older_bytes_is_not_trusted(fleet, tmp_path):
 
 
 @pytest.mark.full
-def test_cnn_lstm_learns_from_the_records_but_never_from_its_own_kind(fleet):
+def test_cnn_lstm_learns_from_the_records_but_never_from_lstm_captions(fleet):
     fleet.dispatcher()
     fleet.worker()
     for seed in range(40):

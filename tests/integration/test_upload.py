@@ -48,7 +48,7 @@ def test_only_overwrite_replaces(fleet, save):
     assert contents(fleet)["a.jpg"] == picture(2)
 
 
-def test_bytes_that_another_client_uploaded_are_known_whatever_their_etag(fleet, save):
+def test_bytes_that_another_client_uploaded_are_recognised_whatever_their_etag(fleet, save):
     fleet.put("plain.jpg", picture(1))
     where = {"Bucket": fleet.images, "Key": "parts.jpg"}
     where["UploadId"] = fleet.s3.create_multipart_upload(**where)["UploadId"]
@@ -61,7 +61,7 @@ def test_bytes_that_another_client_uploaded_are_known_whatever_their_etag(fleet,
     assert (result["uploaded"], result["unchanged"]) == (0, 2)
 
 
-def test_a_folder_as_people_have_it(fleet, save):
+def test_a_messy_folder_is_uploaded(fleet, save):
     folder = save("no extension", picture(1)).parent
     save("[bold]red\x1b[0m.jpg", picture(2))
     save(os.fsdecode(b"caf\xe9.jpg"), picture(3))
@@ -78,7 +78,7 @@ def test_a_folder_as_people_have_it(fleet, save):
     assert sorted(contents(fleet).values()) == sorted(picture(seed) for seed in (1, 2, 3))
 
 
-def test_a_key_that_is_left_out_is_said_to_be(fleet, tmp_path):
+def test_an_excluded_key_is_reported(fleet, tmp_path):
     (tmp_path / "a.jpg").write_bytes(picture(1))
     assert "gets no record" in fleet.cli("upload", tmp_path / "a.jpg", include="shop/").stderr
 

@@ -62,7 +62,7 @@ def test_a_thumbnail_is_an_upright_jpeg(web, key):
     assert image.getpixel((50, 20))[0] > 200 > 50 > image.getpixel((50, 180))[0]
 
 
-def test_it_has_no_metadata_and_is_made_from_the_original_once(fleet, web):
+def test_a_thumbnail_has_no_metadata_and_is_made_from_the_original_once(fleet, web):
     before = fleet.listing(fleet.results, "thumbnails/")
     asked = {"key": "gps.jpg", "size": "large"}
     image = Image.open(io.BytesIO(web.get("/api/thumbnail", params=asked).content))
@@ -133,7 +133,7 @@ def test_another_site_can_neither_read_nor_post(web, headers):
     assert web.post("/api/retry", json={}, headers=headers).status_code == 403
 
 
-def test_a_bad_question_gets_its_reason(web):
+def test_a_bad_request_gets_its_reason(web):
     assert "not a date" in web.get("/api/images?since=July").json()["detail"]
     assert web.get("/api/images?limit=0").status_code == 422
     assert web.post("/api/retry", json={"keys": ["a.jpg"]}).status_code == 400

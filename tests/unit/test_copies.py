@@ -43,7 +43,7 @@ def test_resized_and_recompressed_copies_join_their_own_original():
     assert groups == [list(range(start, start + 5)) for start in range(0, 20, 5)]
 
 
-def test_a_copy_that_is_turned_by_its_exif_is_a_copy():
+def test_a_copy_that_is_rotated_by_its_exif_is_a_copy():
     exif = Image.Exif()
     exif[0x0112] = 6
     turned = photo().transpose(Image.Transpose.ROTATE_90)
@@ -66,11 +66,11 @@ def moved(image):
     ],
     ids=["panned", "tilted", "brighter", "another colour", "something moved"],
 )
-def test_another_shot_of_the_scene_is_not(another_shot):
+def test_another_shot_of_the_scene_is_not_a_copy(another_shot):
     assert groups_of([saved(photo()), saved(another_shot(photo()))]) == []
 
 
-def test_the_two_views_of_a_stereo_camera_are_not():
+def test_the_two_views_of_a_stereo_camera_are_not_copies():
     assert groups_of([saved(photo(f"motorcycle_{eye}.png")) for eye in ("left", "right")]) == []
 
 

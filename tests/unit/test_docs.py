@@ -1,4 +1,4 @@
-"""The reference pages name all that there is, and nothing that there is not."""
+"""The reference pages list everything that exists, and nothing that does not."""
 
 import re
 

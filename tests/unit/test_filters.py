@@ -25,7 +25,7 @@ def test_a_date_is_read_as_people_write_it(typed, meant):
 
 
 @pytest.mark.parametrize("typed", ["07/12/2014", "2014-13", "2014-02-30", "July", "2014' OR ''='"])
-def test_one_that_is_ambiguous_or_impossible_is_refused(typed):
+def test_an_ambiguous_or_impossible_date_is_refused(typed):
     with pytest.raises(BadRequest, match="not a date"):
         Filters.parse(until=typed)
 

@@ -186,7 +186,7 @@ def test_captions_keep_their_order_case_and_commas(read, text):
         (LISTS.encode("utf-16-le"), "CSV UTF-8"),
     ],
 )
-def test_a_doubtful_file_of_labels_is_refused_with_the_cause(read, text, message):
+def test_an_ambiguous_file_of_labels_is_refused_with_the_cause(read, text, message):
     with pytest.raises(ModelError, match=rf"^[^\n]*labels\.csv[^\n]*{message}[^\n]*$"):
         read(text)
 
@@ -201,7 +201,7 @@ def test_a_doubtful_file_of_labels_is_refused_with_the_cause(read, text, message
         ("a.jpg,A dog on a hill, running\n", "no header"),
     ],
 )
-def test_a_doubtful_file_of_captions_is_refused_with_the_cause(read, text, message):
+def test_an_ambiguous_file_of_captions_is_refused_with_the_cause(read, text, message):
     with pytest.raises(ModelError, match=message):
         read(text, "captions")
 

@@ -28,12 +28,14 @@ def test_a_tag_that_no_image_should_have_spoils_only_the_exact_matches():
 
 
 def test_the_measures_for_tags_agree_with_scikit_learn():
-    said, true = np.random.default_rng(0).random((2, 300, 6)) < [0.0, 0.1, 0.2, 0.3, 0.2, 0.1]
+    predicted, true = np.random.default_rng(0).random((2, 300, 6)) < [0.0, 0.1, 0.2, 0.3, 0.2, 0.1]
     true[:5, 0] = True
-    theirs = metrics.precision_recall_fscore_support(true, said, average="macro", zero_division=0)
-    ours = score_matrix(said, true)
+    theirs = metrics.precision_recall_fscore_support(
+        true, predicted, average="macro", zero_division=0
+    )
+    ours = score_matrix(predicted, true)
     assert (ours.precision, ours.recall, ours.mean_f1) == pytest.approx(theirs[:3])
-    assert ours.cmd == pytest.approx(metrics.accuracy_score(true, said))
+    assert ours.cmd == pytest.approx(metrics.accuracy_score(true, predicted))
 
 
 def test_map_agrees_with_scikit_learn_and_a_query_does_not_find_itself():

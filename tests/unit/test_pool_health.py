@@ -34,7 +34,7 @@ def stuck_after(heartbeats, messages):
         pytest.param(lambda now: [] if now < 100 else [heartbeat(now)], 0, id="slow to start"),
     ],
 )
-def test_a_pool_that_is_not_at_fault_never_is(heartbeats, messages):
+def test_a_pool_that_is_not_at_fault_is_never_stuck(heartbeats, messages):
     assert stuck_after(heartbeats, lambda _: messages) is None
 
 
@@ -47,11 +47,11 @@ def test_a_pool_that_is_not_at_fault_never_is(heartbeats, messages):
         pytest.param(lambda now: [], 0, 180, id="no process"),
     ],
 )
-def test_one_that_stops_is(heartbeats, messages, seconds):
+def test_a_pool_that_stops_consuming_is_stuck(heartbeats, messages, seconds):
     assert stuck_after(heartbeats, lambda _: messages) == seconds
 
 
-def test_other_workers_that_empty_the_queue_now_and_then_do_not_hide_it():
+def test_other_workers_that_empty_the_queue_now_and_then_do_not_hide_a_stall():
     assert stuck_after(lambda now: [heartbeat(now)], lambda now: now % 10) == 74
 
 

@@ -73,7 +73,7 @@ def test_the_least_data_that_is_accepted_trains(method, tmp_path, small_backbone
         train(2)
 
 
-def test_a_lesson_stops_early_and_keeps_its_best_epoch(tmp_path):
+def test_training_stops_early_and_keeps_its_best_epoch(tmp_path):
     network = torch.nn.Linear(1, 1)
     torch.nn.init.zeros_(network.bias)
     spec = TrainingSpec(

@@ -43,7 +43,7 @@ def test_a_list_as_people_save_it_gives_the_clean_one(tmp_path, text):
         (rb"{\rtf1\ansi fox}", "line 1, is more than a plain word"),
         ("café".encode("cp1252"), "not UTF-8"),
         ("fox".encode("utf-16-le"), "not UTF-8"),
-        (b"x" * 200_000, "over 100 letters"),
+        (b"x" * 200_000, "over 100 characters"),
         ("\n".join(map(str, range(MAX_WORDS + 1))).encode(), "20,001 words"),
     ],
     ids=lambda value: str(value)[:30],

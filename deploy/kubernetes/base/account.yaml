@@ -1,4 +1,4 @@
-# On AWS, this is what gets the role.
+# On AWS, attach the IAM role to this service account.
 apiVersion: v1
 kind: ServiceAccount
 metadata:

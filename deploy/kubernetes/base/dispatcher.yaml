@@ -3,7 +3,7 @@ kind: Deployment
 metadata:
   name: dispatcher
 spec:
-  # With more, Prometheus would have to scrape each pod, and not the service.
+  # With more replicas, Prometheus would have to scrape each pod, and not the service.
   replicas: 1
   selector:
     matchLabels: {app: dispatcher}

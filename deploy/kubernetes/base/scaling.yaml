@@ -1,5 +1,5 @@
 # One replica starts for the first image, and another for each targetValue, which is about five
-# minutes of its work. KEDA asks from its own namespace, so the address names ours.
+# minutes of its work. KEDA asks from its own namespace, so the URL includes ours.
 apiVersion: keda.sh/v1alpha1
 kind: ScaledObject
 metadata:

@@ -50,7 +50,9 @@ def read_words(path: Path) -> list[str]:
                 f"{path}, line {number}, has {len(cells)} columns. Put one word or phrase a line."
             )
         if max(len(word) for cell in cells for word in cell.split(RIVALS)) > MAX_LETTERS:
-            raise ModelError(f"{path}, line {number}, has a phrase of over {MAX_LETTERS} letters.")
+            raise ModelError(
+                f"{path}, line {number}, has a phrase of over {MAX_LETTERS} characters."
+            )
     words = list(dict.fromkeys(cell for _, cells in filled for cell in cells))
     count = sum(len(entry.split(RIVALS)) for entry in words)
     if not 0 < count <= MAX_WORDS:
