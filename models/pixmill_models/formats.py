@@ -90,7 +90,7 @@ def truncated(found: str) -> BadImage:
 
 
 def named_like_image(name: str) -> bool:
-    """Whether the extension is an image's, be it of a format we read or not."""
+    """Whether the extension is that of an image format, even one that is not read."""
     return _extension(name) in _IMAGE_EXTENSIONS
 
 
@@ -121,8 +121,8 @@ def screen(name: str, head: bytes) -> bool:
     return True
 
 
-def identify(data: bytes) -> str:
-    """The one of `READABLE` that a file, or its head, is in. Raises `BadImage` if none."""
+def identify(data: Buffer) -> str:
+    """The format of a file, or of its first bytes. Raises `BadImage` unless in `READABLE`."""
     found = _sniff(data)
     if found is None:
         cause = "the content is in no known image format" if data else "the file is empty"
@@ -143,8 +143,8 @@ def _extension(name: str) -> str:
     return extension.lower() if stem and not is_apple_double else ""
 
 
-def _sniff(data: bytes) -> str | None:
-    head = data[:HEAD_BYTES]
+def _sniff(data: Buffer) -> str | None:
+    head = bytes(data[:HEAD_BYTES])
     for name, pattern in _PATTERNS.items():
         if pattern.match(head):
             return _RAW if name == "TIFF" and _holds_sensor_data(data) else name
@@ -152,7 +152,7 @@ def _sniff(data: bytes) -> str | None:
 
 
 def _branded_format(head: bytes) -> str | None:
-    """HEIC, AVIF, MP4 and MOV share a container, whose first box lists the brands it obeys."""
+    """HEIC, AVIF, MP4 and MOV share a container, whose first box lists the formats it follows."""
     end = min(int.from_bytes(head[:4]), len(head))
     brands = {head[at : at + 4] for at in (8, *range(16, end, 4))}
     if brands & {b"avif", b"avis"}:
@@ -160,20 +160,20 @@ def _branded_format(head: bytes) -> str | None:
     return "HEIC" if brands & {b"heic", b"heix", b"heim", b"heis", b"mif1", b"msf1"} else None
 
 
-def _holds_sensor_data(tiff: bytes) -> bool:
+def _holds_sensor_data(tiff: Buffer) -> bool:
     return any(
         _DNG in tags
         or tags.get(_PHOTOMETRIC) in _SENSOR_PHOTOMETRICS
         or tags.get(_COMPRESSION) in _SENSOR_COMPRESSIONS
-        # A thumbnail with the real picture hung below it, where only RAW converters look.
+        # A thumbnail, with the real picture in a subdirectory that only RAW converters read.
         or (tags.get(_SUBFILE_TYPE) == 1 and _SUB_DIRECTORIES in tags)
         for tags in _directories(tiff)
     )
 
 
-def _directories(tiff: bytes) -> Iterator[dict[int, int]]:
-    """Each directory within reach, as a map from tag to its value, or to its values' offset."""
-    order = "<" if tiff.startswith(b"II") else ">"
+def _directories(tiff: Buffer) -> Iterator[dict[int, int]]:
+    """Each directory in `tiff`, as a map from tag to its value, or to its values' offset."""
+    order = "<" if tiff[:2] == b"II" else ">"
     try:
         version, first = struct.unpack_from(f"{order}HI", tiff, 2)
     except struct.error:
@@ -187,7 +187,7 @@ def _directories(tiff: bytes) -> Iterator[dict[int, int]]:
         yield tags
 
 
-def _directory(tiff: bytes, offset: int, order: str) -> tuple[dict[int, int], int]:
+def _directory(tiff: Buffer, offset: int, order: str) -> tuple[dict[int, int], int]:
     """A directory's tags, as far as the bytes go, and the offset of the next directory."""
     tags: dict[int, int] = {}
     try:

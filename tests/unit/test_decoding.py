@@ -4,6 +4,7 @@ import io
 import struct
 import subprocess
 import sys
+import tracemalloc
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
@@ -143,6 +144,24 @@ def test_the_date_comes_from_exif(kind):
 )
 def test_a_nonsense_date_is_left_out(date):
     assert decode(encoded(flat(RED), "JPEG", exif=exif_block(date=date)), side=224).taken_at is None
+
+
+@pytest.mark.parametrize("kind", FORMATS)
+@pytest.mark.parametrize("buffer", [bytearray, lambda data: memoryview(b"before" + data)[6:]])
+def test_any_buffer_is_read_as_bytes_are(kind, buffer):
+    data = encoded(quarters(), kind)
+    assert decode(buffer(data), side=224) == decode(data, side=224)
+
+
+def test_a_sound_jpeg_is_not_copied():
+    data = encoded(Image.effect_noise((2000, 2000), 60), "JPEG", exif=exif_block(6))
+    tracemalloc.start()
+    try:
+        decode(memoryview(data), side=224)
+        _, peak = tracemalloc.get_traced_memory()
+    finally:
+        tracemalloc.stop()
+    assert peak < len(data) / 4
 
 
 @pytest.mark.parametrize("kind", WITH_METADATA)

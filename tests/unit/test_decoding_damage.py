@@ -14,7 +14,7 @@ import skimage.data
 import tifffile
 from PIL import ExifTags, Image
 
-from pixmill_models.decoding import decode
+from pixmill_models.decoding import decode, exif
 from pixmill_models.formats import BadImage
 
 pillow_heif.register_heif_opener()
@@ -66,9 +66,9 @@ def png_chunk(kind, body):
 
 
 def exif_block():
-    exif = Image.Exif()
-    exif[ExifTags.IFD.Exif] = {ExifTags.Base.DateTimeOriginal: "2014:07:12 18:03:11"}
-    return exif.tobytes()
+    tags = Image.Exif()
+    tags[ExifTags.IFD.Exif] = {ExifTags.Base.DateTimeOriginal: "2014:07:12 18:03:11"}
+    return tags.tobytes()
 
 
 @pytest.mark.parametrize("data", [b"", b"hello", b"%!PS-Adobe-3.0 EPSF-3.0\n", b"P6 1 1 255 abc"])
@@ -158,6 +158,23 @@ def test_damaged_exif_costs_only_the_date(kind, offset):
     data = photo(kind, exif=exif_block())
     damaged = overwritten(data, data.index(exif_block()[6:]) + offset, b"\xfe" * 4)
     assert_unharmed(damaged, kind)
+
+
+@pytest.mark.filterwarnings("ignore::UserWarning")  # Pillow's, about the damage
+@pytest.mark.parametrize("byte_order", "<>")
+def test_the_quick_exif_reader_agrees_with_pillow_on_sound_and_damaged_blocks(byte_order):
+    tags, dice = exif.parse(exif_block()), random.Random(0)
+    tags.get_ifd(ExifTags.IFD.Exif)
+    tags[ExifTags.Base.Make], tags[ExifTags.Base.Orientation] = "A maker", 6
+    tags.endian = byte_order
+    whole = tags.tobytes().removeprefix(b"Exif\0\0")
+    assert exif.read(whole) == (6, "2014-07-12T18:03:11")
+    blocks = [whole[:length] for length in range(len(whole))]
+    for at in range(len(whole)):
+        blocks += [overwritten(whole, at, bytes([new])) for new in (0, 4, dice.randrange(256))]
+    for block in blocks:
+        pillows = exif.parse(block)
+        assert exif.read(block) == (exif.orientation(pillows), exif.taken_at(pillows))
 
 
 def test_a_tiff_whose_exif_pointer_leads_nowhere_is_read():

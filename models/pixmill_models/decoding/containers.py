@@ -70,7 +70,7 @@ def colour_codes(data: bytes, found: str, image: Image.Image) -> tuple[int, int]
 
 
 def _promised_bytes(data: bytes, found: str) -> int:
-    """The least length that a whole file with this beginning has."""
+    """The least length that the file should have, according to its headers."""
     if found == "WEBP":
         return 8 + int.from_bytes(data[4:8], "little")
     if found in ("HEIC", "AVIF"):

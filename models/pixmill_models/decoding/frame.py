@@ -1,4 +1,4 @@
-"""What a format's reader hands back."""
+"""What a format's reader returns."""
 
 from dataclasses import dataclass
 

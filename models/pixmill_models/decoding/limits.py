@@ -7,7 +7,7 @@ from PIL import Image
 
 from pixmill_models.formats import BadImage
 
-# A decode holds 4 to 16 bytes a pixel, so threads below this hold a few hundred MB each at most.
+# A decode holds 4 to 16 bytes a pixel, so one below this size holds a few hundred MB at most.
 _LARGE_PIXELS = 26_000_000
 _large_decode = threading.Lock()
 

@@ -1,13 +1,17 @@
 """The steps from bytes to a picture, in order."""
 
 import traceback
+from collections.abc import Callable
 from dataclasses import dataclass
+from typing import TypeVar
 
 from PIL import Image
 
 from pixmill_models.decoding import colour, jpeg, pillow, transparency
 from pixmill_models.decoding.frame import Frame
 from pixmill_models.formats import MAX_PIXELS, BadImage, Buffer, identify
+
+T = TypeVar("T")
 
 # What undoes each EXIF orientation. From 5 up, width and height change places.
 _TO_UPRIGHT = {
@@ -40,33 +44,44 @@ def decode(data: Buffer, *, side: int, max_pixels: int = MAX_PIXELS) -> Picture:
     """Decode an image for a model that takes `side` x `side` pixels. Safe to call from threads.
 
     An axis longer than `side` comes out between `side` and three times that; a shorter one is
-    kept. Raises `BadImage` for any fault of the file's.
+    kept. Raises `BadImage` for any fault in the file. The picture keeps no reference to `data`.
     """
-    frame = _read(bytes(data), side, max_pixels)
+    frame = _read(data, side, max_pixels)
     pixels = colour.to_srgb(frame.pixels, frame.profile)
     if frame.pixels.has_transparency_data:
         pixels = transparency.flatten(pixels, alpha=frame.pixels.getchannel("A"))
     if frame.orientation in _TO_UPRIGHT:
         pixels = pixels.transpose(_TO_UPRIGHT[frame.orientation])
     pixels.info = {}  # or a later step might apply the orientation or the profile again
-    width, height = frame.size[::-1] if frame.orientation >= 5 else frame.size
+    width, height = upright_size(frame.size, frame.orientation)
     return Picture(
         pixels=pixels, format=frame.format, width=width, height=height, taken_at=frame.taken_at
     )
 
 
-def _read(data: bytes, side: int, max_pixels: int) -> Frame:
-    found = identify(data)
+def upright_size(size: tuple[int, int], orientation: int) -> tuple[int, int]:
+    return size[::-1] if orientation >= 5 else size
+
+
+def _read(data: Buffer, side: int, max_pixels: int) -> Frame:
+    file = memoryview(data).cast("B")
+    found = identify(file)
+    if found == "JPEG":
+        return blame_file(found, lambda: jpeg.read(file, side, max_pixels))
+    # Pillow needs bytes. These formats take far longer to decode than to copy.
+    return blame_file(found, lambda: pillow.read(bytes(data), found, side, max_pixels))
+
+
+def blame_file(found: str, step: Callable[[], T]) -> T:
+    """Run a step in decoding the format `found`. Any error but MemoryError becomes `BadImage`."""
     try:
-        if found == "JPEG":
-            return jpeg.read(data, side, max_pixels)
-        return pillow.read(data, found, side, max_pixels)
+        return step()
     except MemoryError:
         raise
     except BadImage as error:
-        failure = BadImage(error.code, str(error))
-    except Exception as error:  # decoders meet bad bytes with almost any type of exception
+        code, message = error.code, str(error)
+    except Exception as error:  # on bad bytes, decoders raise almost any type of exception
         cause = traceback.format_exception_only(error)[-1]
-        failure = BadImage("corrupt", f"the {found} data is damaged ({cause.strip()})")
+        code, message = "corrupt", f"the {found} data is damaged ({cause.strip()})"
     # Raised out here with no chain of tracebacks, which would keep full-size pixels alive.
-    raise failure
+    raise BadImage(code, message)

@@ -88,7 +88,7 @@ def _read(data: bytes, found: str, side: int, max_pixels: int) -> Frame:
 
 
 def _main_frame(image: ImageFile, found: str, side: int) -> Image.Image:
-    """The first frame, reduced, or a middle one if an animation opens on next to nothing."""
+    """The first frame, reduced, or a middle one if an animation's first is nearly blank."""
     if image.info.get("default_image"):  # an APNG's stand-in for viewers that cannot animate
         image.seek(1)
     first = shrink(image, side)

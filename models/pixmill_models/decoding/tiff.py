@@ -36,7 +36,7 @@ def open_main_page(data: bytes) -> TiffImageFile:
 
 
 def take_exif(image: Image.Image) -> Image.Exif:
-    """Copy out the page's date, and cut the page loose from its EXIF. Call before loading."""
+    """Copy out the page's date, and remove its pointers to EXIF. Call before loading."""
     dated, tags = Image.Exif(), image.getexif()
     with suppress(Exception):
         date = _Tag.DateTimeOriginal
