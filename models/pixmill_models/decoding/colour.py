@@ -4,12 +4,14 @@ import io
 from functools import cache, lru_cache
 
 import numpy as np
+from numpy.typing import NDArray
 from PIL import Image, ImageCms
 
 from pixmill_models.decoding import nclx
 
 _WITHOUT_ALPHA = {"LA": "L", "RGBA": "RGB"}
 _PROBE_LEVELS = range(0, 256, 17)
+_TABLE_LEVELS = 33
 _UNSEEN_DIFFERENCE = 2  # of 255; the many editions of the sRGB profile differ by about this
 
 
@@ -27,8 +29,22 @@ def to_srgb(pixels: Image.Image, profile: bytes | tuple[int, int] | None) -> Ima
 
 
 def is_srgb(profile: bytes | None, mode: str) -> bool:
-    """Whether `to_srgb` would pay `profile` no heed."""
+    """Whether `to_srgb` would ignore `profile`."""
     return not profile or _icc_transform(profile, mode) is None
+
+
+@lru_cache(maxsize=32)
+def lookup_table(profile: bytes) -> NDArray[np.uint8] | None:
+    """The sRGB value of evenly spaced RGB colours, indexed [channel, blue, green, red].
+
+    None if `to_srgb` would ignore the profile.
+    """
+    if (transform := _icc_transform(profile, "RGB")) is None:
+        return None
+    levels = np.linspace(0, 255, _TABLE_LEVELS).round().astype(np.uint8)
+    blue, green, red = np.meshgrid(levels, levels, levels, indexing="ij")
+    cube = Image.fromarray(np.stack([red, green, blue], axis=-1).reshape(1, -1, 3))
+    return np.asarray(transform.apply(cube))[0].T.reshape(3, *red.shape).copy()
 
 
 @lru_cache(maxsize=32)

@@ -1,6 +1,6 @@
 """A picture's fingerprint: a miniature that resizing and recompressing leave almost as it was.
 
-The backbone's vector will not do for finding copies. It puts two shots of one scene closer
+The backbone's vector is no good for finding copies. It puts two shots of one scene closer
 together than a photo and its own thumbnail.
 """
 
@@ -20,6 +20,18 @@ Fingerprints = NDArray[np.uint8]
 def fingerprint(pixels: Image.Image) -> bytes:
     """Of an upright sRGB picture, in any size or shape."""
     small = pixels.resize((SIDE, SIDE), Image.Resampling.BILINEAR, reducing_gap=4)
-    brightness, *colours = small.convert("YCbCr").split()
+    return _of_column(small)[0]
+
+
+def fingerprints_of(miniatures: NDArray[np.uint8]) -> list[bytes]:
+    """Of pictures that are already resized to (n, SIDE, SIDE, 3), all in one pass."""
+    return _of_column(Image.fromarray(miniatures.reshape(-1, SIDE, 3)))
+
+
+def _of_column(miniatures: Image.Image) -> list[bytes]:
+    """Of each miniature in an image that has them one below another."""
+    brightness, *colours = miniatures.convert("YCbCr").split()
     planes = [brightness, *(plane.reduce(SIDE // COLOUR_SIDE) for plane in colours)]
-    return b"".join(plane.tobytes() for plane in planes)
+    count = miniatures.height // SIDE
+    rows = [np.frombuffer(plane.tobytes(), np.uint8).reshape(count, -1) for plane in planes]
+    return [row.tobytes() for row in np.concatenate(rows, axis=1)]
