@@ -2,6 +2,7 @@
 
 import json
 import string
+from contextlib import contextmanager
 
 from pixmill_models.checkpoints import SMOLVLM
 
@@ -13,7 +14,8 @@ TOWER = {
 }
 
 
-def save_small_backbone(folder, *, seed=0, side=32, patch=8):
+def save_small_backbone(folder, *, seed=0, side=32, patch=8, shard="1GB", **changes):
+    """`changes` are to the image tower's configuration."""
     import torch
     from tokenizers import Regex, Tokenizer, models, pre_tokenizers
     from transformers import PreTrainedTokenizerFast, SiglipConfig, SiglipModel
@@ -25,10 +27,9 @@ def save_small_backbone(folder, *, seed=0, side=32, patch=8):
 
     torch.manual_seed(seed)
     tokens = {"vocab_size": len(letters), "pad_token_id": 0, "bos_token_id": 0, "eos_token_id": 0}
-    config = SiglipConfig(
-        text_config=TOWER | tokens, vision_config=TOWER | {"image_size": side, "patch_size": patch}
-    )
-    SiglipModel(config).save_pretrained(folder)
+    vision = TOWER | {"image_size": side, "patch_size": patch} | changes
+    config = SiglipConfig(text_config=TOWER | tokens, vision_config=vision)
+    SiglipModel(config).save_pretrained(folder, max_shard_size=shard)
     processor = {"size": {"height": side, "width": side}, "resample": 2}
     (folder / "preprocessor_config.json").write_text(json.dumps(processor))
     return folder
@@ -49,27 +50,64 @@ def save_random_tower(folder, **changes):
     return folder
 
 
-def save_small_captioner(folder):
+def save_small_captioner(folder, *, side=64, patch=16, scale=4, text=None, **changes):
+    """`text` changes the language model's configuration, and `changes` the whole model's."""
     import torch
     from transformers import AutoProcessor, Idefics3Config, Idefics3ForConditionalGeneration
 
-    # 64 pixels make 16 patches, which the connector folds into one token.
     processor = AutoProcessor.from_pretrained(SMOLVLM.folder())
-    processor.image_processor.max_image_size = {"longest_edge": 64}
-    processor.image_seq_len = 1
+    processor.image_processor.max_image_size = {"longest_edge": side}
+    # The connector folds each square of patches into one token.
+    processor.image_seq_len = (side // patch // scale) ** 2
     processor.save_pretrained(folder)
 
     torch.manual_seed(0)
-    text = {"model_type": "llama", "vocab_size": len(processor.tokenizer), "pad_token_id": 2}
+    llama = {"model_type": "llama", "vocab_size": len(processor.tokenizer), "pad_token_id": 2}
     config = Idefics3Config(
-        text_config=TOWER | text | {"num_hidden_layers": 1},
-        vision_config=TOWER | {"image_size": 64, "patch_size": 16},
-        scale_factor=4,
+        text_config=TOWER | llama | {"num_hidden_layers": 1} | (text or {}),
+        vision_config=TOWER | {"image_size": side, "patch_size": patch},
+        scale_factor=scale,
         image_token_id=processor.image_token_id,
         pad_token_id=2,
+        **changes,
     )
     Idefics3ForConditionalGeneration(config).save_pretrained(folder)
     return folder
+
+
+def roughen(folder, *, by=0.1):
+    """Add noise to the weights. A new network's biases are all 0, and would hide their misuse."""
+    import torch
+    from safetensors.torch import load, save_file
+
+    torch.manual_seed(0)
+    for path in sorted(folder.glob("*.safetensors")):
+        weights = sorted(load(path.read_bytes()).items())
+        noisy = {name: one + by * torch.randn_like(one) for name, one in weights}
+        save_file(noisy, path, {"format": "pt"})
+    return folder
+
+
+def blotches(count, side):
+    """Squares of (side, side, 3) bytes that even a random network tells apart."""
+    import numpy as np
+    from PIL import Image
+
+    colours = np.random.default_rng(0).integers(0, 256, (count, 3, 3, 3), np.uint8)
+    return [np.array(Image.fromarray(one).resize((side, side))) for one in colours]
+
+
+@contextmanager
+def one_torch_thread():
+    """On a busy machine, threads that wait for each other make a small network far slower."""
+    import torch
+
+    before = torch.get_num_threads()
+    torch.set_num_threads(1)
+    try:
+        yield
+    finally:
+        torch.set_num_threads(before)
 
 
 def prepared_backbone(folder, *, seed=0):

@@ -1,10 +1,17 @@
 """The default captioner, which writes one sentence about a picture."""
 
+from typing import Protocol
+
 from pixmill_models.backbone import Precision
 from pixmill_models.checkpoints import CAPTIONERS, SMOLVLM, Checkpoint
 from pixmill_models.roles import Captioner
 from pixmill_models.runtime.devices import DeviceChoice, choose_device
 from pixmill_models.text import prompts
+
+
+class DefaultCaptioner(Captioner, Protocol):
+    # Whether a picture may also be a torch tensor on the captioner's device.
+    takes_tensors: bool
 
 
 def load_captioner(
@@ -14,11 +21,10 @@ def load_captioner(
     device: DeviceChoice = "auto",
     precision: Precision = "auto",
     threads: int | None = None,
-) -> Captioner:
-    """Half precision on a GPU. On a CPU it sees in int8, unless `fp32` is asked for."""
+) -> DefaultCaptioner:
+    """Unless `fp32` is asked for, it is in half precision on a GPU, and sees in int8 on a CPU."""
     checkpoint.require(CAPTIONERS)
-    from pixmill_models.networks.smolvlm import SmolVlm
+    from pixmill_models.networks.smolvlm.captioner import SmolVlm
 
-    chosen = choose_device(device)
-    int8 = chosen == "cpu" and precision == "auto"
-    return SmolVlm(checkpoint, prompt=prompt, device=chosen, int8=int8, threads=threads)
+    chosen, exact = choose_device(device), precision == "fp32"
+    return SmolVlm(checkpoint, prompt=prompt, device=chosen, exact=exact, threads=threads)

@@ -59,7 +59,7 @@ class CnnLstm(nn.Module):
         nn.init.normal_(self.embedding.weight, std=EMBEDDING**-0.5)
 
     def __setstate__(self, state: dict[str, object]) -> None:
-        super().__setstate__(state)
+        super().__setstate__(state)  # type: ignore[no-untyped-call]
         # Copying a network scatters the LSTM's weights, which cuDNN needs in one block.
         self.lstm.flatten_parameters()
 

@@ -1,5 +1,6 @@
 """What only a CUDA device needs: waiting for it, its memory, and CUDA graphs."""
 
+import gc
 import logging
 import threading
 from collections.abc import Callable, Mapping
@@ -68,7 +69,9 @@ class Graphs(Generic[Key, Result]):
         # a decoding thread, whose work would end up in the graph.
         stream, memory = torch.cuda.Stream(priority=-1), torch.cuda.graph_pool_handle()
         stream.wait_stream(torch.cuda.current_stream())
-        torch.cuda.empty_cache()  # of any graphs that these replace
+        # Any graphs that these replace go now, as freeing one would break a recording.
+        gc.collect()
+        torch.cuda.empty_cache()
         with torch.cuda.stream(stream):
             for call in self._calls.values():
                 call()  # libraries set themselves up on the first run of a shape

@@ -6,6 +6,9 @@ import re
 _END = re.compile(
     r"""(?<!\b[A-Z])(?<!\b(?:Mr|Ms|Dr|St|Mt|No|Jr|Sr|vs))(?<!\bMrs)[.!?]+["'”)]*(?=\s)|\n"""
 )
+# Every match of `_END` has one of these, whatever pieces the text comes in.
+_LAST_MARKS = ".!?\"'”)\ufffd"
+_MAY_END = re.compile(rf"[{_LAST_MARKS}][\s\ufffd]|\n")
 _PREAMBLE = re.compile(
     r"^(?:in (?:this|the) (?:image|picture|photo),? (?:(?:i|we) can see |there (?:is|are) )?"
     r"|(?:this|the) (?:image|picture|photo) (?:shows|depicts|features) )",
@@ -36,6 +39,19 @@ def sentence_of(words: list[str], *, finished: bool) -> str:
 def has_sentence(text: str) -> bool:
     """Whether a first sentence has ended, so that there is no need to write on."""
     return _sentence_end(text.lstrip()) is not None
+
+
+def may_hold_end(piece: str) -> bool:
+    """Whether `has_sentence` could turn true within this piece of a text, whatever came before.
+
+    A piece may have half a character at either end, which shows as U+FFFD.
+    """
+    return _MAY_END.search(piece) is not None
+
+
+def may_close(piece: str) -> bool:
+    """Whether white space after this piece of a text could make `has_sentence` true."""
+    return piece[-1:] in _LAST_MARKS
 
 
 def one_sentence(text: str, *, finished: bool) -> str:
