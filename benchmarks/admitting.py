@@ -1,4 +1,4 @@
-"""Admitting 100,000 and 1,000,000 keys from a listing, which a proxy before MinIO makes up."""
+"""Admitting 100,000 and 1,000,000 keys from a listing, which a proxy in front of MinIO fakes."""
 
 import hashlib
 import time

@@ -27,7 +27,7 @@ from pixmill_models.text import prompts
 from pixmill_models.text.sentences import has_sentence, one_sentence
 
 BATCH_SIZE = 16
-# Of all rounds together.
+# Images in all the rounds together.
 IMAGES = 240
 
 
@@ -74,7 +74,7 @@ def flickr(data: Path, count: int) -> tuple[list[bytes], list[list[str]]]:
 
 
 def run(options: Namespace) -> None:
-    # Without references there is only speed to measure, and fewer images do.
+    # Without references there is only speed to measure, which takes fewer images.
     each = BATCH_SIZE * max(1, round(options.share * IMAGES / options.rounds / BATCH_SIZE))
     each = each if options.data else BATCH_SIZE
     count = each * options.rounds
@@ -95,7 +95,7 @@ def run(options: Namespace) -> None:
         captioner = fleet.worker("caption", faults=False)
         scan_rate(fleet, "warm-up/", 1)
         for number in range(options.rounds):
-            # Their tags are made first, off the clock.
+            # Tag the images before the clock starts.
             captioner.freeze()
             fleet.json("scan", f"{number}/")
             eventually(lambda: fleet.app.ledger.counts()[State.WAITING, Stage.CAPTION] == each)

@@ -35,7 +35,7 @@ from pixmill_models.training.trainer import training
 
 MODELS = cache_folder() / "benchmark-models"
 CAPTION_SAMPLE = 48
-# Every tenth word, by how common it is, is kept from GAN-W and added afterwards.
+# Every tenth word, in order of frequency, is left out of GAN-W's training and added afterwards.
 NEW_WORD_STEP = 10
 
 

@@ -1,6 +1,7 @@
 """New uploads during a backfill of 10,000 and of 100,000 images, with captions on.
 
-Only the first images of the backfill are stored: the workers get no further in the time.
+Only the first images of the backfill are really stored, because the run ends before the workers
+reach the others.
 """
 
 import time
@@ -36,7 +37,7 @@ def run(options: Namespace) -> None:
                 changes = [
                     ObjectChange(key=key, etag="old") for key in keys[at : min(size, at + PAGE)]
                 ]
-                # Those that have been worked on are passed over.
+                # Skip the keys that the ledger already has.
                 known = app.ledger.entries([one.key for one in changes])
                 new = [one for one, entry in zip(changes, known, strict=True) if not entry]
                 app.ledger.admit(new, app.ledger.config(), Priority.BACKFILL)

@@ -24,7 +24,7 @@ def backbone() -> Backbone:
 
 
 def network_alone(pixels: list[Pixels]) -> tuple[float, float]:
-    """In one of a process for each core: its rate, and its CPU seconds an image."""
+    """Runs once on each core. Returns its rate, and its CPU seconds an image."""
     backbone().embed(pixels[:2])
     started, cpu = time.monotonic(), time.process_time()
     backbone().embed(pixels)
@@ -58,7 +58,7 @@ def run(options: Namespace) -> None:
             spent.append(
                 (np.array([cpu_seconds(part) for part in parts.values()]) - before) / count
             )
-            # Not even idle, so that the network has the machine to itself.
+            # Freeze the idle processes, so that the network has the machine to itself.
             for part in parts.values():
                 part.freeze()
             rates, seconds = zip(*processes.map(network_alone, [pixels] * CORES), strict=True)

@@ -27,7 +27,7 @@ def tuned_pixels(path: Path, backbone: Backbone) -> Pixels:
 
 
 def plain_pixels(path: Path, backbone: Backbone) -> Pixels:
-    """Decoded in full, so that the cosine also answers for reduced-size decoding."""
+    """Decoded in full, so that the cosine includes the error of reduced-size decoding."""
     with Image.open(path) as file:
         photo = ImageOps.exif_transpose(file).convert("RGB")
     return np.asarray(photo.resize((backbone.square.side,) * 2, backbone.square.resample))

@@ -22,8 +22,8 @@ from pixmill.search.searcher import Searcher
 from pixmill_models.labels import read_labels
 from pixmill_models.samples import bundled_photo
 
-# Model-written, as things that everyday photos of people and dogs do not show, or do. Other
-# lists chose the bar.
+# Model-written lists of things that are absent from, or present in, everyday photos of people and
+# dogs. The match thresholds were chosen on other lists.
 ABSENT = """
 a giraffe, a submarine, a violin bow, a plate of sushi, a microwave oven, a chess board,
 a circuit board, a space shuttle, a pyramid in the desert, an x-ray of a hand, a penguin,

@@ -121,7 +121,7 @@ def ask(variables: dict[str, str], queries: Vectors, truth: list[set[str]]) -> N
         )
         return 1000 * (time.perf_counter() - started), {hit.key for hit in page.hits}
 
-    # Other queries than the timed ones warm it.
+    # Warm up with queries that are not timed.
     for vector in queries[2 * QUERIES :]:
         timed(vector, None)
     for name, part, where in (
