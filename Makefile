@@ -7,7 +7,7 @@ INSTALLED := .venv/installed
 # Recipes read these from the environment, so that a path with spaces or quotes stays one path.
 export IMAGES DATA
 
-.PHONY: install run up down test test-full lint bench bench-gpu quality chaos
+.PHONY: install run up down test test-full lint peers bench bench-gpu quality chaos
 
 install: $(INSTALLED)
 
@@ -42,12 +42,17 @@ lint: $(INSTALLED)
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 
-bench: $(INSTALLED)
+# Daft caps pyarrow and tqdm below our pins, though it works with them. Resolving its dependencies
+# would choose an old release of it.
+peers: $(INSTALLED)
 	$(BIN)/python -m pip install --quiet --constraint constraints.txt --editable '.[peers]'
-	$(BIN)/python -m benchmarks $(ROWS) $(if $(IMAGES),--images "$$IMAGES") $(if $(DATA),--data "$$DATA")
+	$(BIN)/python -m pip install --quiet --constraint constraints.txt --no-deps daft
 
-bench-gpu: $(INSTALLED)
-	$(BIN)/python -m benchmarks.gpu
+bench: peers
+	$(BIN)/python -m benchmarks $(ROWS) $(if $(IMAGES),--images "$$IMAGES") $(if $(DATA),--data "$$DATA") $(OPTIONS)
+
+bench-gpu: peers
+	$(BIN)/python -m benchmarks.gpu $(if $(IMAGES),--images "$$IMAGES") $(OPTIONS)
 
 quality: $(INSTALLED)
 	$(BIN)/python -m benchmarks.quality "$$DATA"

@@ -4,6 +4,8 @@ import argparse
 from importlib import import_module
 from pathlib import Path
 
+from benchmarks.isolation import is_isolated
+
 SPEED = ["peers", "pipeline", "overhead", "captions"]
 SCALE = ["admitting", "overtaking", "rebuilding", "scaling", "starting"]
 
@@ -15,6 +17,14 @@ def main() -> None:
     parser.add_argument("--data", type=Path, help="a folder with flickr8k/test.csv, for CIDEr")
     parser.add_argument("--rounds", type=int, default=3)
     parser.add_argument("--share", type=float, default=1, help="of the usual number of images")
+    parser.add_argument(
+        "--contenders",
+        nargs="+",
+        help="for peers: some of pixmill, plain, ray, ray-int8, daft and daft-int8",
+    )
+    parser.add_argument(
+        "--skip-trials", action="store_true", help="for peers: give each only its first settings"
+    )
     options = parser.parse_args()
     groups = {"speed": SPEED, "scale": SCALE}
     rows = [row for name in options.rows or groups for row in groups.get(name, [name])]
@@ -22,7 +32,8 @@ def main() -> None:
         parser.error(f"there is no row '{min(unknown)}'")
     for row in rows:
         module = import_module(f"benchmarks.{row}")
-        print(f"\n## {module.__doc__.splitlines()[0]}", flush=True)
+        if not is_isolated():  # else the process that started this one has printed it
+            print(f"\n## {module.__doc__.splitlines()[0]}", flush=True)
         module.run(options)
 
 

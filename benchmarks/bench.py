@@ -1,6 +1,7 @@
 """What the benchmarks share: servers to run on, and ways to measure."""
 
 import statistics
+import threading
 import time
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
@@ -9,10 +10,13 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 
 import joblib
+import numpy as np
 import psutil
 
+from benchmarks.objects import open_store
 from harness.rig import Fleet, Running, Servers
 from pixmill.ingest import intake
+from pixmill.results.vectors import decode_vector
 from pixmill.state.entries import State
 
 CORES: int = joblib.cpu_count()
@@ -20,7 +24,7 @@ CORES: int = joblib.cpu_count()
 
 @contextmanager
 def new_fleet(*, events: bool = False, **settings: object) -> Iterator[Fleet]:
-    """On a MinIO and a Redis of its own."""
+    """A fleet with its own MinIO and Redis."""
     settings = {"captions": False, "device": "cpu"} | settings
     with (
         TemporaryDirectory(prefix="pixmill-bench-") as folder,
@@ -31,17 +35,31 @@ def new_fleet(*, events: bool = False, **settings: object) -> Iterator[Fleet]:
 
 
 def simulated(seconds: float) -> dict[str, object]:
-    """Settings for a worker whose backbone waits so long for each image instead of computing."""
+    """Settings for a worker whose backbone sleeps for `seconds` an image instead of computing."""
     folder = Path(__file__).with_name("simulated")
     return {"faults": False, "PYTHONPATH": folder, "BACKBONE_SECONDS": seconds}
 
 
-def put_all(fleet: Fleet, objects: Iterable[tuple[str, bytes]]) -> None:
-    def put(pair: tuple[str, bytes]) -> None:
-        fleet.app.images.write(*pair, replacing=None, content_type="image/jpeg")
+def put_all(fleet: Fleet, objects: Iterable[tuple[str, bytes]], bucket: str | None = None) -> None:
+    """Into the image bucket, unless another is named. It holds few objects in memory at once."""
+    store = open_store(fleet.variables, bucket or fleet.images)
+    remaining, lock = iter(objects), threading.Lock()
 
-    with ThreadPoolExecutor(4) as threads:
-        list(threads.map(put, objects))
+    def take() -> tuple[str, bytes] | None:
+        with lock:
+            return next(remaining, None)
+
+    def put_some() -> None:
+        while pair := take():
+            store.put(*pair, use_multipart=False)
+
+    with ThreadPoolExecutor(2 * CORES) as threads:
+        for future in [threads.submit(put_some) for _ in range(2 * CORES)]:
+            future.result()
+
+
+def stored_vectors(fleet: Fleet, keys: list[str]) -> np.ndarray:
+    return np.array([decode_vector(fleet.record(key)["embeddings"][0]["vector"]) for key in keys])
 
 
 def done(fleet: Fleet) -> int:
@@ -52,7 +70,7 @@ def rate_of(order: Callable[[], object], finished: Callable[[], int], count: int
     """Images a second, from the order until `finished` has grown by `count`."""
     before, started = finished(), time.monotonic()
     order()
-    # Asking costs CPU that the workers need, so ask seldom until the end is near.
+    # Polling takes CPU time from the workers, so poll rarely until the end is near.
     while (now := finished() - before) < count:
         elapsed = time.monotonic() - started
         if elapsed > 120 + 10 * now:
@@ -62,9 +80,13 @@ def rate_of(order: Callable[[], object], finished: Callable[[], int], count: int
     return count / (time.monotonic() - started)
 
 
+def scan(fleet: Fleet, prefix: str) -> None:
+    list(intake.scan(fleet.app.images, fleet.app.ledger, fleet.app.configure, prefix))
+
+
 def scan_rate(fleet: Fleet, prefix: str, count: int) -> float:
     return rate_of(
-        lambda: list(intake.scan(fleet.app.images, fleet.app.ledger, fleet.app.configure, prefix)),
+        lambda: scan(fleet, prefix),
         lambda: done(fleet),
         count,
     )
@@ -84,7 +106,7 @@ def spread(values: list[float]) -> str:
 
 
 def ratios(ours: list[float], theirs: list[float]) -> str:
-    """Round by round."""
+    """The spread of the ratio within each round."""
     return spread([one / other for one, other in zip(ours, theirs, strict=True)])
 
 

@@ -1,18 +1,35 @@
 """Distinct JPEGs to benchmark with."""
 
 import io
+import struct
 from collections.abc import Iterator
 from itertools import count, cycle, islice
 from pathlib import Path
 
 import numpy as np
-from PIL import Image
+from PIL import Image, ImageCms, ImageOps
 
 from pixmill_models.samples import sample_photos
 
 CAMERA_SIZE = (4000, 3000)
 WEB_SIZE = (640, 480)
 QUALITY = 90
+
+# Sizes as common as they are in COCO, roughly. The count has no factor in common with 8 or 24,
+# so that profiles and encodings fall on every size.
+MIXED_SIZES = [
+    *[(640, 480)] * 4,
+    *[(640, 427)] * 4,
+    *[(480, 640), (427, 640), (500, 375), (375, 500), (612, 612)],
+]
+MIXED_COUNT = 96
+# With no chroma subsampling, this gives files of about 150 kB.
+MIXED_QUALITY = 97
+# The red, green and blue primaries of Display P3 and of Adobe RGB, as XYZ under D50.
+WIDE_GAMUTS = [
+    [(0.5151, 0.2412, -0.0011), (0.2920, 0.6922, 0.0419), (0.1571, 0.0666, 0.7841)],
+    [(0.6097, 0.3111, 0.0195), (0.2053, 0.6257, 0.0609), (0.1492, 0.0632, 0.7446)],
+]
 
 
 def camera_jpegs(folder: Path | None) -> Iterator[bytes]:
@@ -45,11 +62,67 @@ def web_jpegs(folder: Path | None, number: int) -> list[bytes]:
     return jpegs
 
 
+def camera_files(folder: Path | None) -> list[bytes]:
+    """The JPEGs in `folder` as they are, or else the samples enlarged."""
+    if folder:
+        return [path.read_bytes() for path in _paths(folder)]
+    return list(islice(camera_jpegs(None), len(sample_photos())))
+
+
+def mixed_web_jpegs(folder: Path | None) -> list[bytes]:
+    """Of many sizes. One in 8 has a wide-gamut profile; one in 24 each is grey or progressive."""
+    photos = [_reduced(path) for path in (_paths(folder) if folder else sample_photos())]
+    chance, jpegs = np.random.default_rng(0), []
+    for number, photo, size in zip(range(MIXED_COUNT), cycle(photos), cycle(MIXED_SIZES)):
+        centre = tuple(chance.uniform(0, 1, 2))
+        picture = ImageOps.fit(photo, size, bleed=chance.uniform(0, 0.05), centering=centre)
+        is_wide = number % 8 == 7
+        file = io.BytesIO()
+        picture.convert("L" if number % 24 == 10 else "RGB").save(
+            file,
+            "JPEG",
+            quality=MIXED_QUALITY,
+            subsampling="4:2:0" if number % 8 == 3 else "4:4:4",
+            progressive=number % 24 == 20,
+            icc_profile=_icc_profile(WIDE_GAMUTS[number // 8 % 2]) if is_wide else None,
+        )
+        jpegs.append(file.getvalue())
+    return jpegs
+
+
+def made_distinct(jpeg: bytes, text: str) -> bytes:
+    """With `text` as a comment after its first segment, which has to stay first."""
+    end, comment = 4 + int.from_bytes(jpeg[4:6]), text.encode()
+    header = struct.pack(">HH", 0xFFFE, len(comment) + 2)
+    return b"".join([jpeg[:end], header, comment, memoryview(jpeg)[end:]])
+
+
+def _icc_profile(primaries: list[tuple[float, float, float]]) -> bytes:
+    """The sRGB profile with other primaries."""
+    profile = bytearray(ImageCms.ImageCmsProfile(ImageCms.createProfile("sRGB")).tobytes())
+    for tag, xyz in zip((b"rXYZ", b"gXYZ", b"bXYZ"), primaries, strict=True):
+        (offset,) = struct.unpack_from(">I", profile, profile.index(tag) + 4)
+        struct.pack_into(">3i", profile, offset + 8, *(round(one * 2**16) for one in xyz))
+    return bytes(profile)
+
+
+def _reduced(path: Path) -> Image.Image:
+    with Image.open(path) as photo:
+        photo.draft("RGB", (700, 700))
+        upright = ImageOps.exif_transpose(photo).convert("RGB")
+    upright.info.clear()
+    return upright
+
+
 def _read(folder: Path) -> list[Image.Image]:
+    return [Image.open(io.BytesIO(path.read_bytes())) for path in _paths(folder)]
+
+
+def _paths(folder: Path) -> list[Path]:
     paths = sorted(path for path in folder.glob("*") if path.suffix.lower() in (".jpg", ".jpeg"))
     if not paths:
         raise SystemExit(f"There are no JPEGs in {folder}.")
-    return [Image.open(io.BytesIO(path.read_bytes())) for path in paths[:20]]
+    return paths[:20]
 
 
 def _enlarge(path: Path) -> Image.Image:

@@ -1,117 +1,142 @@
 """Ray Data doing Pixmill's job, as its guide to batch inference lays it out.
 
 Files are read from S3, decoded at reduced size by tasks, embedded by a pool of actors that load
-the model once, and written by tasks. `python -m benchmarks.ray_peer PLAN` is started by peers.py.
+the model once, and written by tasks. peer_runs.py starts it.
 """
 
-import io
-import json
 import os
-import sys
+import shutil
 import time
-from collections.abc import Callable
+from concurrent.futures import Future, ThreadPoolExecutor
 from functools import cache
 from pathlib import Path
+from posixpath import commonpath, dirname
 from typing import Any
 
-import boto3
-import numpy as np
-import ray
-from PIL import Image, ImageOps
-from pyarrow.fs import S3FileSystem
+import psutil
 
-SIDE = 224
+from benchmarks.peer_job import (
+    WARM_UP,
+    Job,
+    Model,
+    decode_reduced,
+    image_path,
+    jobs_from_arguments,
+    timing,
+)
 
-Batch = Plan = dict[str, Any]
-Embed = Callable[[np.ndarray], np.ndarray]
+Batch = dict[str, Any]
+
+# The warm-up is over when nothing has been embedded for this many seconds.
+QUIET_SECONDS = {"cpu": 6, "cuda": 1.5}
+# Ray's default share of the memory for its object store.
+OBJECT_STORE_SHARE = 0.3
 
 
-def decode(batch: Batch, folder: str) -> Batch:
-    # The clock starts when the file "timed" appears. Reading has begun by then, which favours Ray.
-    while not Path(folder, batch["path"][0].split("/")[1]).exists():
+def decode(batch: Batch, job: Job) -> Batch:
+    # Actors last for one dataset only, so the timed images follow the warm-up in the same one and
+    # wait here for the clock. Some have been read by then, which favours Ray.
+    while f"/{WARM_UP}/" not in batch["path"][0] and not job.path("started").exists():
         time.sleep(0.02)
-    pixels = []
-    for data in batch["bytes"]:
-        image = Image.open(io.BytesIO(data))
-        image.draft("RGB", (SIDE, SIDE))
-        upright = ImageOps.exif_transpose(image).convert("RGB")
-        pixels.append(np.asarray(upright.resize((SIDE, SIDE), Image.Resampling.BILINEAR)))
-    return {"path": batch["path"], "pixels": np.stack(pixels)}
+    return {"path": batch["path"], "pixels": decode_reduced(batch["bytes"], job.side)}
 
 
 class Embedder:
-    def __init__(self, plan: Plan) -> None:
-        self._words = dict(np.load(plan["words"]))
-        self._embed = self._int8(plan) if plan["int8"] else self._torch(plan)
-        self._embed(np.zeros((1, SIDE, SIDE, 3), np.uint8))
-        Path(plan["folder"], f"ready-{os.getpid()}").touch()
+    def __init__(self, job: Job) -> None:
+        self._model = Model(job)
+        # It grows by a byte for each image.
+        self._tally = job.path(f"actor-{os.getpid()}").open("ab", buffering=0)
 
     def __call__(self, batch: Batch) -> Batch:
-        vectors = self._embed(batch["pixels"])
-        best = np.argsort(-(vectors @ self._words["vectors"].T))[:, :5]
-        tags = [json.dumps(row) for row in self._words["labels"][best].tolist()]
-        return {"path": batch["path"], "vector": vectors, "tags": tags}
-
-    def _int8(self, plan: Plan) -> Embed:
-        from pixmill_models.backbone import load_backbone
-
-        return load_backbone(device="cpu", threads=plan["threads"]).embed
-
-    def _torch(self, plan: Plan) -> Embed:
-        import torch
-        from transformers import SiglipVisionModel, logging
-
-        logging.set_verbosity_error()
-        torch.set_num_threads(plan["threads"])
-        tower = SiglipVisionModel.from_pretrained(plan["model"]).eval()
-
-        @torch.inference_mode()
-        def embed(pixels: np.ndarray) -> np.ndarray:
-            x = torch.tensor(pixels).permute(0, 3, 1, 2) / 127.5 - 1
-            return torch.nn.functional.normalize(tower(pixel_values=x).pooler_output).numpy()
-
-        return embed
+        outputs = self._model(batch["pixels"])
+        self._tally.write(bytes(len(outputs)))
+        return {"path": batch["path"], "output": outputs}
 
 
 @cache
 def s3() -> Any:
+    import boto3
+
     return boto3.client("s3")
 
 
-def write(batch: Batch) -> Batch:
-    from benchmarks.ray_peer import s3  # the module's own, which outlives this task
+def write_records(batch: Batch, job: Job) -> Batch:
+    from benchmarks.ray_peer import s3  # the imported module's client outlives this task
 
-    for path, vector, tags in zip(batch["path"], batch["vector"], batch["tags"], strict=True):
-        record = json.dumps({"tags": json.loads(tags), "vector": vector.tolist()})
-        key = f"records/{path.partition('/')[2]}"
-        s3().put_object(Bucket=os.environ["PIXMILL_RESULTS_BUCKET"], Key=key, Body=record)
+    bucket = os.environ["PIXMILL_RESULTS_BUCKET"]
+    for path, record in zip(batch["path"], batch["output"], strict=True):
+        s3().put_object(Bucket=bucket, Key=f"{job.prefix}/{path}", Body=record)
     return {"path": batch["path"]}
 
 
-def main(plan: Plan) -> None:
-    # Ray sets a core aside for each task and actor. Told of more, it lets them share the real ones.
-    cpus = 2 * plan["actors"] + 2
-    ray.init(num_cpus=cpus, include_dashboard=False, _node_ip_address="127.0.0.1")
-    ray.data.DataContext.get_current().enable_progress_bars = False
+def run_dataset(job: Job) -> None:
+    import ray
+    from pyarrow.fs import S3FileSystem
+
     files = S3FileSystem(endpoint_override=os.environ["AWS_ENDPOINT_URL"], region="us-east-1")
-    paths = [f"{os.environ['PIXMILL_IMAGE_BUCKET']}/{key}" for key in plan["keys"]]
-    size = plan["batch_size"]
-    (
+    # Given files instead of folders, Ray would first ask S3 about each one.
+    paths = [image_path(commonpath(map(dirname, keys))) for keys in job.read_keys()]
+    blocks = max(2, sum(map(len, job.read_keys())) // job.block_size)
+    on_gpu = {"num_cpus": 0.01, "num_gpus": 1 / job.actors}
+    dataset = (
         ray.data.read_binary_files(
-            paths, filesystem=files, include_paths=True, override_num_blocks=len(paths) // size
+            paths, filesystem=files, include_paths=True, override_num_blocks=blocks
         )
-        .map_batches(decode, batch_size=None, fn_args=[plan["folder"]])
+        .map_batches(decode, batch_size=None, fn_args=[job])
         .map_batches(
             Embedder,
-            batch_size=size,
-            compute=ray.data.ActorPoolStrategy(size=plan["actors"]),
-            fn_constructor_args=[plan],
-            num_cpus=1,
+            batch_size=job.batch_size,
+            compute=ray.data.ActorPoolStrategy(size=job.actors),
+            fn_constructor_args=[job],
+            **(on_gpu if job.device == "cuda" else {"num_cpus": 1}),
         )
-        .map_batches(write, batch_size=None)
-        .materialize()
     )
+    if job.words:
+        dataset.map_batches(write_records, batch_size=None, fn_args=[job]).materialize()
+    else:
+        dataset.write_parquet(job.output, filesystem=files)
+
+
+def wait_until_warm(job: Job, running: Future[None]) -> int:
+    """Returns how many images have been embedded."""
+
+    def tallies() -> list[int]:
+        if running.done():
+            running.result()
+        return [path.stat().st_size for path in Path(job.folder).glob("actor-*")]
+
+    while len(tallies()) < job.actors:
+        time.sleep(0.1)
+    embedded = -1
+    while embedded != (embedded := sum(tallies())):
+        time.sleep(QUIET_SECONDS[job.device])
+    return embedded
+
+
+def start_ray(job: Job) -> None:
+    import joblib
+    import ray
+
+    # Ray reserves a core for each task and actor. Told of more, it lets them share the real ones.
+    options: dict[str, Any] = {"num_cpus": max(joblib.cpu_count(), 2 * job.actors + 2)}
+    # A small /dev/shm, as in a container, would otherwise limit the object store.
+    wanted = int(OBJECT_STORE_SHARE * psutil.virtual_memory().available)
+    if shutil.disk_usage("/dev/shm").free < wanted:
+        options |= {"object_store_memory": wanted, "_plasma_directory": os.environ["RAY_TMPDIR"]}
+    ray.init(include_dashboard=False, _node_ip_address="127.0.0.1", **options)
+    ray.data.DataContext.get_current().enable_progress_bars = False
+
+
+def main() -> None:
+    jobs = jobs_from_arguments()
+    start_ray(max(jobs, key=lambda job: job.actors))
+    with ThreadPoolExecutor(1) as thread:
+        for job in jobs:
+            running = thread.submit(run_dataset, job)
+            with timing(job, embedded=wait_until_warm(job, running)):
+                job.path("started").touch()
+                running.result()
 
 
 if __name__ == "__main__":
-    main(json.loads(sys.argv[1]))
+    main()

@@ -5,9 +5,8 @@ The images and their records are real objects in MinIO, copied from one that a w
 
 import time
 from argparse import Namespace
-from concurrent.futures import ThreadPoolExecutor
 
-from benchmarks.bench import new_fleet, peak_bytes
+from benchmarks.bench import new_fleet, peak_bytes, put_all
 from harness.pictures import picture
 from harness.proxy import Proxy
 from harness.rig import Fleet, eventually
@@ -19,15 +18,10 @@ JPEG = picture(0)
 
 def store(fleet: Fleet, model: Record, numbers: range) -> None:
     text = model.model_dump_json()
-
-    def copy(number: int) -> None:
-        key = f"archive/{number // 1000:03}/IMG_{number:07}.jpg"
-        fleet.app.images.write(key, JPEG, replacing=None)
-        record = text.replace(model.source.key, key).encode()
-        fleet.app.results.write(record_key(fleet.images, key), record, replacing=None)
-
-    with ThreadPoolExecutor(8) as threads:
-        list(threads.map(copy, numbers))
+    keys = [f"archive/{number // 1000:03}/IMG_{number:07}.jpg" for number in numbers]
+    put_all(fleet, ((key, JPEG) for key in keys))
+    records = ((key, text.replace(model.source.key, key).encode()) for key in keys)
+    put_all(fleet, ((record_key(fleet.images, key), data) for key, data in records), fleet.results)
 
 
 def time_rebuild(fleet: Fleet, size: int) -> None:
