@@ -168,7 +168,7 @@ def test_captions_keep_their_order_case_and_commas(read, text):
         (LISTS + 'd.jpg,"sky\ne.jpg,sea\n', "line 5, has a quote"),
         (LISTS + 'd.jpg,"sky\ne.jpg,sea"\n', "line 5, has a quote"),
         (LISTS + "d.jpg,['sky', 'sea']\n", "line 5, has a stray quote or bracket"),
-        (LISTS + "d.jpg,red car;sky\n", "line 5, .* Use one mark"),
+        (LISTS + "d.jpg,red car;sky\n", "line 5, .* Use one separator"),
         (LISTS + "d.jpg,#NAME?\n", "line 5, has a failed formula"),
         ("sep=,\n" + LISTS + ",sky\n", "line 6, has labels and no image"),
         ("image,label,present\na.jpg,sky,1\na.jpg,sea,0\n", "line 3, may say in 'present'"),
