@@ -19,7 +19,7 @@ from PIL.JpegImagePlugin import JpegImageFile
 from pixmill_models.decoding import exif, jpeg_segments, limits
 from pixmill_models.decoding.frame import Frame
 from pixmill_models.decoding.jpeg_segments import END_MARKER, Parts
-from pixmill_models.decoding.shrinking import shrink
+from pixmill_models.decoding.shrinking import factors, shrink
 from pixmill_models.formats import BadImage, truncated
 
 # By number of channels: simplejpeg's colour space, then Pillow's mode and layout for it.
@@ -35,9 +35,12 @@ def read(file: memoryview, side: int, max_pixels: int) -> Frame:
     colorspace, mode, layout = _LAYOUTS[parts.channels]
     with _lock_if_large(parts, scale):
         pixels = _decode(parts, scale, colorspace)
-        if not isinstance(pixels, Image.Image):
+        if isinstance(pixels, Image.Image):
+            pixels = shrink(pixels, side)
+        else:
             pixels = Image.frombytes(mode, pixels.shape[1::-1], pixels, "raw", layout)
-        pixels = shrink(pixels, side)
+            if factors(pixels.size, side) != (1, 1):  # or `shrink` would only copy it
+                pixels = shrink(pixels, side)
     orientation, taken_at = exif.read(parts.exif)
     return Frame(
         pixels=pixels,

@@ -18,7 +18,7 @@ def shrink(image: Image.Image, side: int) -> Image.Image:
     Its mode is L, LA, RGB, RGBA, CMYK or LAB, or F for grey of more than eight bits.
     """
     image.load()
-    across, down = (max(1, int(length / (_HEADROOM * side))) for length in image.size)
+    across, down = factors(image.size, side)
     if image.mode in _PLAIN_MODES and not image.has_transparency_data:
         return image.reduce((across, down))
     small = _reduce_in_bands(image, across, down)
@@ -26,6 +26,12 @@ def shrink(image: Image.Image, side: int) -> Image.Image:
         image.putalpha(255)  # all zero: the writer left the channel unused
         return _reduce_in_bands(image, across, down)
     return small
+
+
+def factors(size: tuple[int, int], side: int) -> tuple[int, int]:
+    """What `shrink` divides the width and the height by."""
+    across, down = (max(1, int(length / (_HEADROOM * side))) for length in size)
+    return across, down
 
 
 def _reduce_in_bands(image: Image.Image, across: int, down: int) -> Image.Image:

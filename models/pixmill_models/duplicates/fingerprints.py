@@ -31,7 +31,12 @@ def fingerprints_of(miniatures: NDArray[np.uint8]) -> list[bytes]:
 def _of_column(miniatures: Image.Image) -> list[bytes]:
     """Of each miniature in an image that has them one below another."""
     brightness, *colours = miniatures.convert("YCbCr").split()
-    planes = [brightness, *(plane.reduce(SIDE // COLOUR_SIDE) for plane in colours)]
-    count = miniatures.height // SIDE
-    rows = [np.frombuffer(plane.tobytes(), np.uint8).reshape(count, -1) for plane in planes]
-    return [row.tobytes() for row in np.concatenate(rows, axis=1)]
+    light = brightness.tobytes()
+    blue, red = (plane.reduce(SIDE // COLOUR_SIDE).tobytes() for plane in colours)
+    area = COLOUR_SIDE**2
+    return [
+        light[n * BRIGHTNESS : (n + 1) * BRIGHTNESS]
+        + blue[n * area : (n + 1) * area]
+        + red[n * area : (n + 1) * area]
+        for n in range(miniatures.height // SIDE)
+    ]
