@@ -447,7 +447,8 @@ def samples_from_folder():
 def test_every_file_gets_the_same_verdict_and_nearly_the_same_vector_on_both_paths(device):
     files = {name: make() for name, make in SAMPLES.items()}
     for format in ("PNG", "WEBP", "HEIF", "AVIF", "TIFF", "GIF", "BMP"):
-        files[format] = saved(format=format, **{"compression": "jpeg"} if format == "TIFF" else {})
+        photo("coffee.png").save(file := io.BytesIO(), format)
+        files[format] = file.getvalue()
     views = io.BytesIO()
     photo("coffee.png").save(views, "MPO", save_all=True, append_images=[photo("chelsea.png")])
     files["several pictures"] = views.getvalue()
@@ -462,7 +463,11 @@ def test_every_file_gets_the_same_verdict_and_nearly_the_same_vector_on_both_pat
             outcomes(new(path, [backbone.square]), [data])[0] for path in (device, None)
         )
         assert verdict(ours) == verdict(pillows), name
-        if not isinstance(ours, str):
+        if isinstance(ours, str):
+            continue
+        if backbone is reference and exactly(ours) == exactly(pillows):
+            cosines[name] = 1.0  # the same pixels, and the network is slow on a CPU
+        else:
             (vector,) = backbone.embed([ours.squares[backbone.square]])
             (expected,) = reference.embed([pillows.squares[backbone.square]])
             cosines[name] = float(vector @ expected)
