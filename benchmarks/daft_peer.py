@@ -75,7 +75,9 @@ def run_query(job: Job, keys: list[str]) -> None:
         use_ssl=False,
     )
     config, path = daft.io.IOConfig(s3=s3), daft.col("path")
-    daft.set_execution_config(default_morsel_size=job.block_size, maintain_order=False)
+    # A morsel that is smaller than the batch would split each call of the model.
+    morsel = max(job.block_size, job.batch_size)
+    daft.set_execution_config(default_morsel_size=morsel, maintain_order=False)
     frame = (
         daft.from_pydict({"path": [image_path(key) for key in keys]})
         .into_batches(job.block_size)
