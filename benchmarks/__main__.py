@@ -6,7 +6,7 @@ from pathlib import Path
 
 from benchmarks.isolation import is_isolated
 
-SPEED = ["peers", "pipeline", "overhead", "captions"]
+SPEED = ["peers", "pipeline", "overhead", "s3_requests", "indexing", "decoding", "captions"]
 SCALE = ["admitting", "overtaking", "rebuilding", "scaling", "starting"]
 
 

@@ -1,7 +1,7 @@
 """CPU time for an image outside decoding and the network, against one boto3 GET and PUT.
 
 Uploads arrive as MinIO's events, and the backbone takes no time. All that the dispatcher, the
-worker and Redis spend counts, but for decoding, which is timed in the worker and taken off.
+workers, the index and Redis spend counts, but for decoding, which is timed and taken off.
 """
 
 import time
@@ -63,11 +63,11 @@ def run(options: Namespace) -> None:
         shared = [
             1000 * (cpu_seconds(one) - at_first[one]) / count / options.rounds for one in at_first
         ]
-    print(f"  Pixmill               {spread(ours)} ms, after {spread(decoding)} ms of decoding")
-    print(
-        f"    of which            {shared[0]:.2f} ms in the dispatcher, {shared[1]:.2f} ms in Redis"
-    )
+    whole = [one + other for one, other in zip(ours, index, strict=True)]
+    print(f"  Pixmill               {spread(whole)} ms, after {spread(decoding)} ms of decoding")
+    print(f"    the index's worker  {spread(index)} ms")
+    print(f"    the dispatcher      {shared[0]:.3f} ms")
+    print(f"    Redis               {shared[1]:.3f} ms")
     print(f"  boto3 GET and PUT     {spread(theirs)} ms")
-    print(f"  ratio                 {ratios(ours, theirs)}")
-    print(f"  the index, besides    {spread(index)} ms")
+    print(f"  ratio                 {ratios(whole, theirs)}")
     print(f"  with no network       {spread(rates)} images/s, MinIO on the same cores")

@@ -15,6 +15,7 @@ import resource
 import signal
 import time
 from pathlib import Path
+from types import SimpleNamespace
 
 
 def obey(mark, folder):
@@ -31,19 +32,24 @@ def obey(mark, folder):
 
 
 def watch_decoding(log):
-    from pixmill_models import decoding
+    from pixmill_models.decoding import preprocessing
 
-    real = decoding.decode
+    real = preprocessing.new_preprocessor
 
-    def decode(data, **options):
-        with log.open("a") as file:
-            print(hashlib.sha256(data).hexdigest(), file=file)
-        _, found, mark = data[-100:].rpartition(b"MARK:")
-        if found:
-            obey(mark.decode(), log.parent)
-        return real(data, **options)
+    def new_preprocessor(*arguments, **options):
+        made = real(*arguments, **options)
 
-    decoding.decode = decode
+        def add(data):
+            with log.open("a") as file:
+                print(hashlib.sha256(data).hexdigest(), file=file)
+            _, found, mark = bytes(data[-100:]).rpartition(b"MARK:")
+            if found:
+                obey(mark.decode(), log.parent)
+            made.add(data)
+
+        return SimpleNamespace(add=add, finish=made.finish)
+
+    preprocessing.new_preprocessor = new_preprocessor
 
 
 def limit_memory(most):

@@ -2,6 +2,7 @@
 
 import threading
 from concurrent.futures import ThreadPoolExecutor
+from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -15,14 +16,18 @@ from pixmill.errors import Unavailable
 from pixmill.index import compaction
 from pixmill.index.filters import Filters
 from pixmill.index.maintenance import Maintenance
-from pixmill.index.rebuilding import catch_up
+from pixmill.index.rebuilding import catch_up, open_writer
+from pixmill.index.rows import encode_rows, rows_of
 from pixmill.index.store import Index
-from pixmill.index.writer import IndexWriter, append
+from pixmill.index.writer import append
 from pixmill.results.records import Embedding, Record, Source, Stored
 from pixmill.results.vectors import encode_vector
 from pixmill.search.hits import Paging
 from pixmill.search.searcher import Searcher
 from pixmill.search.thumbnails import Size, Thumbnails
+from pixmill.stages import Stage
+from pixmill.state.entries import Mode, Outcome, State
+from pixmill.state.ledger import ClaimLimits, Completion
 from pixmill_models.pixels import unit
 from pixmill_models.text.queries import NO_THRESHOLDS
 
@@ -109,7 +114,7 @@ def test_what_changed_while_redis_forgot_is_found_by_comparing(fleet):
     etag = fleet.put("2.jpg", picture(99))
     fleet.wait_for_counts(done=11)
     # As two writers could leave it, and with no row to say that there is a thumbnail.
-    append(table, [fleet.app.records.read("3.jpg")])
+    append(table, rows_of([fleet.app.records.read("3.jpg")]))
     table.checkout_latest()
     table.delete("key = '1.jpg'")
     fleet.delete("4.jpg")
@@ -185,7 +190,7 @@ def stored(number, vector):
     return Stored(record=Record(source=source, embeddings=embeddings), etag="1")
 
 
-def test_upkeep_keeps_files_segments_and_versions_few_and_loses_no_row(fleet, monkeypatch):
+def test_maintenance_keeps_files_segments_and_versions_few_and_loses_no_row(fleet, monkeypatch):
     monkeypatch.setattr(compaction, "FEWEST_INDEXED", 512)
     monkeypatch.setattr(compaction, "PARTITION_ROWS", 256)
     app, index = fleet.app, Index(fleet.app)
@@ -193,13 +198,13 @@ def test_upkeep_keeps_files_segments_and_versions_few_and_loses_no_row(fleet, mo
     earlier, table = index.create(), catch_up(app)
     for start in range(0, len(vectors), 100):
         for part in (range(start, start + 50), range(start + 50, start + 100)):
-            append(table, [stored(number, vectors[number]) for number in part])
+            append(table, rows_of([stored(number, vectors[number]) for number in part]))
         compaction.compact(index, table)
     (vector_index,) = [one for one in table.list_indices() if one.index_type == "IvfRq"]
     assert (vector_index.num_segments <= 3, vector_index.num_unindexed_rows) == (True, 0)
 
     table.delete("key = '7.jpg'")
-    maintenance = Maintenance(app, index, IndexWriter(app, index, ThreadPoolExecutor(1)))
+    maintenance = Maintenance(app, index, open_writer(app, index))
     maintenance.purge(table)
     maintenance.prune(table)
     with app.index_queue.reading():
@@ -227,7 +232,7 @@ def test_a_worker_is_wanted_until_the_index_is_purged_and_pruned(fleet):
     app.configure()
     table, maintenance = (
         catch_up(app),
-        Maintenance(app, index, IndexWriter(app, index, ThreadPoolExecutor(1))),
+        Maintenance(app, index, open_writer(app, index)),
     )
     for chore in (maintenance.purge, maintenance.prune, maintenance.prune):
         maintenance.step()
@@ -245,22 +250,49 @@ def test_an_index_of_a_later_format_is_left_alone(fleet):
     assert list(fleet.listing(fleet.results, "index/")) == [name]
 
 
-def test_a_key_leaves_the_backlog_only_if_nothing_has_happened_to_it_since(fleet):
+def test_a_key_leaves_the_queue_only_if_nothing_has_happened_to_it_since(fleet):
     index_queue = fleet.app.index_queue
     with index_queue.comparing():
         index_queue.add(["same", "changed", "unread"])
     moment = index_queue.now_ms()
-    assert len(index_queue.take("first", 10)) == 3
+    first = index_queue.take("first", 10)
     index_queue.add(["changed"])
-    index_queue.done("first", ["same", "changed"])
+    index_queue.done("first", {key: first[key] for key in ("same", "changed")})
     assert not index_queue.is_through(moment)
 
-    assert sorted(index_queue.take("second", 10)) == ["changed", "unread"]
-    index_queue.done("second", ["changed", "unread"])
+    second = index_queue.take("second", 10)
+    assert sorted(second) == ["changed", "unread"]
+    index_queue.done("second", second)
     assert index_queue.is_through(moment)
-    index_queue.done("first", ["unread"])
-    assert index_queue.take("third", 10) == ["unread"]
+    index_queue.done("first", {"unread": first["unread"]})
+    assert list(index_queue.take("third", 10)) == ["unread"]
 
     with index_queue.comparing():
         fleet.app.redis.flushall()
     assert index_queue.compared() is None
+
+
+def hand_over(app, records, *, rows=None):
+    """As a worker does when it completes a batch. The records themselves are not stored."""
+    config, keys_ = app.configure(), [one.record.source.key for one in records]
+    app.ledger.revisit(keys_, Mode.WORK)
+    digest = config.models.models_digest
+    app.ledger.claim("b", Stage.ANALYZE, ClaimLimits(most=99), models_digest=digest, lease=60)
+    done = Completion(state=State.DONE, stage=Stage.ANALYZE, outcome=Outcome.DONE)
+    rows = encode_rows(rows_of(records)) if rows is None else rows
+    app.ledger.complete("b", dict.fromkeys(keys_, done), rows=rows)
+
+
+def test_handed_rows_are_used_unless_a_later_change_came_without_any_or_they_do_not_fit(fleet):
+    app, vector = fleet.app, unit(np.ones((1, 8)))[0]
+    catch_up(app)
+    hand_over(app, [stored(number, vector) for number in range(4)])
+    hand_over(app, [replace(stored(1, vector), etag="2")])
+    hand_over(app, [stored(2, vector)], rows=b"")
+    app.index_queue.add(["3.jpg"])
+    rows = catch_up(app).search().select(["key", "record_etag"]).to_arrow().to_pylist()
+    assert {row["key"]: row["record_etag"] for row in rows} == {"0.jpg": "1", "1.jpg": "2"}
+
+    hand_over(app, [stored(4, vector[:5])])
+    assert catch_up(app).count_rows() == 2
+    assert app.redis.keys(f"{app.namespace}index:rows:*") == []

@@ -10,6 +10,7 @@ from harness.audit import audit
 from harness.metrics import scrape, total
 from harness.pictures import picture, sha256
 from harness.rig import eventually
+from pixmill.index.rebuilding import catch_up
 from pixmill.results.vectors import decode_vector
 
 
@@ -143,17 +144,19 @@ def test_retry_mends_what_a_raised_limit_allows_and_reprocess_runs_the_model_aga
 def test_an_image_costs_the_requests_that_the_sizing_guide_says(fleet, proxy, small_captioner):
     fleet.dispatcher(captions=True, captioner=small_captioner)
     fleet.list_now()
+    catch_up(fleet.app)
     fleet.put("a.jpg", picture(1))
     costs = {}
     for queue, is_through in {
         "analyze": lambda: fleet.outcomes("analyze"),
         "caption": lambda: fleet.outcomes("caption"),
+        "index": lambda: fleet.app.index_queue.is_through(fleet.app.index_queue.now_ms()),
     }.items():
         proxy.requests.clear()
         fleet.worker(queue, AWS_ENDPOINT_URL=proxy.url)
         eventually(is_through)
         costs[queue] = [one.method for one in proxy.requests if "a.jpg" in one.path]
-    assert costs == {"analyze": ["GET", "GET", "PUT"], "caption": ["GET", "HEAD", "GET", "PUT"]}
+    assert costs == {"analyze": ["GET", "PUT"], "caption": ["GET", "GET", "PUT"], "index": []}
 
 
 def test_finished_work_is_never_done_again(fleet):

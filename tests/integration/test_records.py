@@ -6,6 +6,7 @@ import pytest
 
 from pixmill.errors import Unavailable
 from pixmill.results.records import Caption, Failure, Source, Stored, Superseded, Tags
+from pixmill.storage.concurrency import run
 
 TAGS = Tags(model="words", items=[])
 CAPTION = Caption(model="captioner", text="A cat.")
@@ -18,7 +19,7 @@ def upload(fleet, body):
 
 def write(fleet, source, stage, *, over=None, ours=True, **parts):
     records = fleet.app.records
-    return records.write(source, stage, parts, over=over or Stored(), still_ours=lambda: ours)
+    return run(records.write(source, stage, parts, over=over or Stored(), still_ours=lambda: ours))
 
 
 def store(fleet, record):

@@ -27,6 +27,12 @@ def hold_a_batch(fleet, images):
     fleet.app.configure(lambda config: config.with_intake(paused=False))
 
 
+def wait_until_decoding(fleet, count):
+    """That batch has its files, and has begun on the first."""
+    eventually(lambda: len(fleet.decoded()) > 1)
+    assert fleet.status().stages["analyze"].running == count
+
+
 def test_a_killed_workers_images_are_taken_up_within_30_seconds_by_default(fleet):
     del fleet.variables["PIXMILL_LEASE_SECONDS"]
     fleet.dispatcher()
@@ -75,7 +81,7 @@ def test_a_frozen_workers_late_writes_replace_nothing_and_bring_nothing_back(fle
     sleeper = fleet.worker()
     keys = ["overwritten.jpg", "deleted.jpg", "untouched.jpg"]
     hold_a_batch(fleet, {key: picture(seed, mark="gate:open") for seed, key in enumerate(keys)})
-    eventually(lambda: len(fleet.decoded()) == 4)
+    wait_until_decoding(fleet, 3)
     sleeper.freeze()
     (fleet.folder / "open").touch()
     fleet.put("overwritten.jpg", picture(50))
@@ -202,7 +208,7 @@ def test_sigterm_lets_a_short_batch_finish(fleet):
     fleet.dispatcher()
     worker = fleet.worker()
     hold_a_batch(fleet, {f"{seed}.jpg": picture(seed, mark="sleep:2") for seed in range(3)})
-    eventually(lambda: len(fleet.decoded()) == 4)
+    wait_until_decoding(fleet, 3)
 
     assert worker.terminate() == 0
 
@@ -215,7 +221,7 @@ def test_sigterm_hands_back_a_batch_that_outlasts_the_grace_period(fleet):
     fleet.dispatcher()
     worker = fleet.worker(grace_seconds=1)
     hold_a_batch(fleet, {f"{seed}.jpg": picture(seed, mark="gate:open") for seed in range(3)})
-    eventually(lambda: len(fleet.decoded()) == 4)
+    wait_until_decoding(fleet, 3)
 
     worker.process.send_signal(signal.SIGTERM)
     assert worker.process.wait(20) == 0

@@ -11,11 +11,17 @@ import ssl
 from celery import Celery
 
 from pixmill.app import App
+from pixmill.settings import Settings
 from pixmill.stages import Queue
 
 TASK = "pixmill.batch"
 # For a new process to import what it needs. Its models are loaded afterwards.
 START_SECONDS = 120
+
+
+def claiming_seconds(settings: Settings) -> float:
+    """How long one task goes on claiming batches. Its last still has the whole time limit."""
+    return settings.time_limit / 10
 
 
 def queue_name(app: App, queue: Queue) -> str:
@@ -35,7 +41,7 @@ def celery_app(app: App) -> Celery:
         # Together: a worker takes a message only when one of its processes is free.
         task_acks_late=True,
         worker_prefetch_multiplier=1,
-        task_time_limit=app.settings.time_limit,
+        task_time_limit=app.settings.time_limit + claiming_seconds(app.settings),
         task_ignore_result=True,
         task_publish_retry=False,
         worker_enable_remote_control=False,
@@ -49,8 +55,8 @@ def celery_app(app: App) -> Celery:
             "socket_timeout": 10,
             "socket_connect_timeout": 3,
             "socket_keepalive": True,
-            # kombu's acknowledgement in Redis fails while Redis is away, and the process's turn
-            # for a message is then never freed. The ledger makes up for lost messages anyway.
+            # kombu's acknowledgement in Redis fails while Redis is away, and the process then
+            # never gets another message. The ledger makes up for lost messages anyway.
             "ack_emulation": False,
         },
     )

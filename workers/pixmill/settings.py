@@ -89,7 +89,6 @@ class Settings(HomeSetting):
 
     device: Annotated[DeviceChoice, Lower] = "auto"
     precision: Annotated[Literal["auto", "fp32"], Lower] = "auto"
-    decoder: Annotated[Literal["auto", "cpu", "device"], Lower] = "auto"
     processes: PositiveInt | None = None
     batch_seconds: PositiveFloat = 3
     lease_seconds: float = Field(15, ge=1)

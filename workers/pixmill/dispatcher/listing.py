@@ -16,7 +16,16 @@ from pixmill.ingest.intake import covered_pages
 from pixmill.results.config import Config
 from pixmill.runtime.hashed_set import HashedSet
 from pixmill.runtime.loops import wait_out
-from pixmill.state.entries import UNKNOWN, Entry, Mode, ObjectChange, Priority, State, record_mark
+from pixmill.state.entries import (
+    NO_RECORD,
+    UNKNOWN,
+    Entry,
+    Mode,
+    ObjectChange,
+    Priority,
+    State,
+    record_mark,
+)
 from pixmill.state.ledger import OutdatedConfig
 from pixmill.storage import Version
 from pixmill.storage.keys import image_key, record_key
@@ -36,7 +45,7 @@ def list_if_due(app: App) -> None:
         return
     started = time.monotonic()
     try:
-        # Read after taking the turn: any later change of the config calls this listing off.
+        # Read after taking the lease: any later change of the config calls this listing off.
         config = app.ledger.config()
         if config is None:
             raise OutdatedConfig
@@ -47,7 +56,7 @@ def list_if_due(app: App) -> None:
         app.ledger.keep_listing(token, 1)
         raise
     wait = max(app.settings.listing_interval, (time.monotonic() - started) / MOST_OF_THE_TIME)
-    app.ledger.end_listing(token, next_in=wait, unscanned=unscanned)
+    app.ledger.keep_listing(token, wait, listed=1, unscanned=unscanned)
 
 
 class Listing:
@@ -63,10 +72,12 @@ class Listing:
 
     def run(self) -> int:
         """Returns how many older images wait for a `scan`."""
+        # Records first: from then on, an image that the ledger does not know has no record.
+        self._adopt_records()
+        self._renew_lease(adopted=1)
         older = self._admit_images()
-        adopted = self._adopt_records()
         self._revisit_suspicious()
-        return max(0, older - adopted)
+        return older
 
     def _admit_images(self) -> int:
         intake = self._config.intake
@@ -82,7 +93,7 @@ class Listing:
             found += self._admit(wanted, known_only=False)[0]
             older += self._admit(others, known_only=True)[1]
         if found:
-            log.info("The listing found %d images to look at.", found)
+            log.info("The listing found %d images to check.", found)
         if is_routine:
             self._ledger.tally_missed(found)
         return older
@@ -91,24 +102,20 @@ class Listing:
         changes = [ObjectChange(key=version.key, etag=version.etag) for version in versions]
         return self._ledger.admit(changes, self._config, Priority.BACKFILL, known_only=known_only)
 
-    def _adopt_records(self) -> int:
-        """Have records that the ledger does not expect looked at. Returns how many had no entry."""
-        known = HashedSet()
+    def _adopt_records(self) -> None:
+        """Have a worker verify each record that the ledger does not expect."""
+        expected = HashedSet()
         for entries in self._renewing(self._ledger.pages()):
-            expecting = (one for one in entries if one.is_pending or one.record != UNKNOWN)
-            known.add(record_key(self._bucket, entry.key) for entry in expecting)
+            expected.add(record_key(self._bucket, one.key) for one in entries if _expects(one))
 
-        adopted = 0
         for page in self._renewing(self._app.records.pages(wait_out=self._wait_out)):
             self._records.add((one.key, record_mark(one.etag)) for one in page)
-            to_verify = []
-            strays = self._keys_of([one.key for one in page if one.key not in known])
-            for key, entry in zip(strays, self._ledger.entries(strays), strict=True):
-                adopted += entry is None and key in self._images
-                if entry is None or self._is_at_rest(entry):
-                    to_verify.append(key)
-            self._ledger.revisit(to_verify, Mode.VERIFY)
-        return adopted
+            strays = self._keys_of([one.key for one in page if one.key not in expected])
+            pairs = zip(strays, self._ledger.entries(strays), strict=True)
+            unknown = [
+                key for key, one in pairs if not one or _is_new(one) or self._is_at_rest(one)
+            ]
+            self._ledger.revisit(unknown, Mode.VERIFY)
 
     def _keys_of(self, names: list[str]) -> list[str]:
         keys = (image_key(self._bucket, name) or self._key_inside(name) for name in names)
@@ -147,6 +154,16 @@ class Listing:
         wait_out(error, failures)
         self._renew_lease()
 
-    def _renew_lease(self) -> None:
-        if not self._ledger.keep_listing(self._token, LEASE_SECONDS):
+    def _renew_lease(self, **findings: int) -> None:
+        if not self._ledger.keep_listing(self._token, LEASE_SECONDS, **findings):
             raise OutdatedConfig
+
+
+def _is_new(entry: Entry) -> bool:
+    """Whether the next worker would take it for an image with no record."""
+    return entry.state is State.WAITING and entry.record == NO_RECORD
+
+
+def _expects(entry: Entry) -> bool:
+    """Whether the ledger knows of its record, or a worker is going to find out."""
+    return (entry.is_pending or entry.record != UNKNOWN) and not _is_new(entry)

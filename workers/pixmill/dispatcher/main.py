@@ -36,6 +36,8 @@ STUCK_SECONDS = 180
 SQS_RECEIVERS = 4
 # While more records are on their way, the index waits this long, to write them together.
 LIVE_WAIT_SECONDS, BACKFILL_WAIT_SECONDS = 3, 20
+# Or until this many have come.
+INDEX_ROWS = 4096
 
 
 def run_dispatcher(app: App) -> None:
@@ -98,7 +100,7 @@ class Dispatcher:
         self._ledger = app.ledger
         self._redis: Any = app.redis
         self._celery = celery_app(app)
-        # When this dispatcher last had a word with Redis, and since when without a break.
+        # When this dispatcher last reached Redis, and since when without a break.
         self._last_contact = -math.inf
         self._in_contact_since = -math.inf
         self._redis_run: str | None = None
@@ -150,10 +152,10 @@ class Dispatcher:
         if not live + others:
             return
         is_due = live_age >= LIVE_WAIT_SECONDS or age >= BACKFILL_WAIT_SECONDS
-        is_full = live + others >= self._app.settings.batch_size
-        if (
-            is_due or is_full or not self._ledger.pending(Stage.ANALYZE)
-        ) and not index_queue.writing.is_held():
+        # A new upload is not kept from searches for the sake of captions.
+        coming = self._ledger.pending(Stage.ANALYZE) if live else self._ledger.pending()
+        is_ready = is_due or live + others >= INDEX_ROWS or not coming
+        if is_ready and not index_queue.writing.is_held():
             self._call(Queue.INDEX, most=1)
 
     def _call(self, queue: Queue, *, most: int) -> None:
@@ -177,7 +179,7 @@ class Dispatcher:
         now = time.monotonic()
         if run != self._redis_run or now - self._last_contact > 3:
             # Events were lost if Redis was away, and no worker could renew its lease.
-            self._ledger.call_for_listing()
+            self._ledger.call_for_listing(may_lack_entries=True)
             self._app.index_queue.mark_unverified()
             self._redis_run, self._in_contact_since = run, now
         self._last_contact = now

@@ -23,7 +23,7 @@ Lock = Callable[[], AbstractContextManager[object]]
 
 
 def compact(index: Index, table: Table, *, lock: Lock = nullcontext, purge: bool = False) -> None:
-    """With `purge`, no file keeps a deleted row. `turn` is that to write."""
+    """With `purge`, no file keeps a deleted row. `lock` takes the write lock."""
 
     def rewrite_files() -> None:
         index.dataset(table).optimize.compact_files(
@@ -47,7 +47,7 @@ def compact(index: Index, table: Table, *, lock: Lock = nullcontext, purge: bool
 
 
 def drop_unused_vectors(table: Table, in_use: Collection[str]) -> None:
-    """Call this in the turn to write."""
+    """Needs the write lock."""
     with translating():
         table.checkout_latest()
         for name in table.schema.names:

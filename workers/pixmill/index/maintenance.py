@@ -1,4 +1,4 @@
-"""Looking after the index. One process in the fleet does it, beside the batches."""
+"""Comparing, compacting and pruning the index. One process in the fleet does it, beside writes."""
 
 import math
 import time
@@ -6,6 +6,7 @@ from collections.abc import Callable
 
 from pixmill.app import App
 from pixmill.index.compaction import compact, drop_unused_vectors
+from pixmill.index.comparison import compare
 from pixmill.index.handover import finish_backbone_change
 from pixmill.index.reading import scan
 from pixmill.index.rows import vector_column
@@ -15,11 +16,13 @@ from pixmill.runtime.hashed_set import HashedSet
 from pixmill.search.thumbnails import Thumbnails
 
 STEP_SECONDS = 1
-# While nothing changes, it looks only this often whether the table is still there.
+# While nothing changes, it checks only this often whether the table is still there.
 IDLE_SECONDS = 5
-# Each write adds a file, which a search must read by itself until the table is tidied.
+# Each write adds a file, which a search must read by itself until the table is compacted.
 COMPACT_AFTER_WRITES = 16
 COMPACT_AFTER_ROWS = 4096
+# Of the time. A GPU adds rows so fast that compaction would never rest, and take its cores.
+COMPACTING_SHARE = 0.2
 # A version that has been replaced is kept for so long, for the searches that are reading it.
 KEEP_SECONDS = 60
 # A comparison only makes up for a crash at an unlucky moment, so it comes after so many listings.
@@ -27,11 +30,12 @@ LISTINGS_TO_A_COMPARISON = 12
 
 
 class PeriodicTask:
-    """Work that comes round now and then, and never takes more than a fiftieth of the time."""
+    """Work that is repeated, but never takes more than a `share` of the time."""
 
-    def __init__(self, every: float, *, ago: float = 0) -> None:
+    def __init__(self, every: float, *, ago: float = 0, share: float = 0.02) -> None:
         """It was last done `ago` seconds before now."""
         self._every = every
+        self._share = share
         self._due = time.monotonic() + every - ago
 
     def do_if_due(self, work: Callable[[], None]) -> None:
@@ -39,7 +43,8 @@ class PeriodicTask:
             try:
                 work()
             finally:
-                self._due = time.monotonic() + max(self._every, 50 * (time.monotonic() - started))
+                took = time.monotonic() - started
+                self._due = started + took + max(self._every, took / self._share - took)
 
 
 class Maintenance:
@@ -50,7 +55,8 @@ class Maintenance:
         self._writer = writer
         self._comparing: PeriodicTask | None = None
         self._purging, self._pruning = PeriodicTask(KEEP_SECONDS), PeriodicTask(KEEP_SECONDS)
-        # The table, and its version and the backlog's count of updates when it was last tidied.
+        self._compacting = PeriodicTask(0, share=COMPACTING_SHARE)
+        # The table, and its version and the queue's count of updates when it was last compacted.
         self._name: str | None = None
         self._compacted = (-math.inf, 0)
         self._purged_version = self._pruned_version = self._oldest_version = 0
@@ -58,13 +64,13 @@ class Maintenance:
         self._swept: int | None = None
 
     def run(self) -> None:
-        """For as long as this process has the turn."""
+        """For as long as this process holds the lock."""
         with self._index_queue.maintenance.held(wait=False) as lost:
-            seen, looked = None, -math.inf
+            seen, checked = None, -math.inf
             while lost and not lost.is_set():
                 state = self._index_queue.updates(), self._index_queue.compared()
-                if state != seen or time.monotonic() - looked > IDLE_SECONDS:
-                    seen, looked = state, time.monotonic()
+                if state != seen or time.monotonic() - checked > IDLE_SECONDS:
+                    seen, checked = state, time.monotonic()
                     self.step()
                 lost.wait(STEP_SECONDS)
 
@@ -75,7 +81,7 @@ class Maintenance:
         if table.name != self._name:
             self._name, self._compacted = table.name, (-math.inf, 0)
             self._purged_version = self._pruned_version = self._oldest_version = 0
-        # Before the long chores too, or a worker that starts on demand is stopped during them.
+        # Before the long steps too, or a worker that starts on demand is stopped during them.
         self._report_purge_state(table)
         self._compare_if_due()
         with translating():
@@ -83,11 +89,11 @@ class Maintenance:
         self._sweep_thumbnails(table)
 
         version, updates = self._compacted
-        needs_purge = (
+        has_grown = (
             table.version > version and self._index_queue.updates() - updates >= COMPACT_AFTER_ROWS
         )
-        if needs_purge or table.version - version >= COMPACT_AFTER_WRITES:
-            self._compact(table, purge=False)
+        if has_grown or table.version - version >= COMPACT_AFTER_WRITES:
+            self._compacting.do_if_due(lambda: self._compact(table, purge=False))
         if table.version != self._purged_version:
             self._purging.do_if_due(lambda: self.purge(table))
         self._pruning.do_if_due(lambda: self.prune(table))
@@ -124,13 +130,16 @@ class Maintenance:
 
     def _compare_if_due(self) -> None:
         if (compared := self._index_queue.compared()) is None:
-            return self._writer.compare()
+            return self._compare()
         # Counted from the fleet's last one, as a worker that starts on demand may not live long.
         every = LISTINGS_TO_A_COMPARISON * self._app.settings.listing_interval
         self._comparing = self._comparing or PeriodicTask(
             every, ago=(self._index_queue.now_ms() - compared) / 1000
         )
-        return self._comparing.do_if_due(self._writer.compare)
+        return self._comparing.do_if_due(self._compare)
+
+    def _compare(self) -> None:
+        compare(self._index, self._index_queue, self._app.records)
 
     def _compact(self, table: Table, *, purge: bool) -> None:
         updates = self._index_queue.updates()

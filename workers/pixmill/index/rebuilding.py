@@ -1,37 +1,45 @@
 """The index queue's work, done by a command: all of it again, or what is waiting."""
 
 from collections.abc import Callable
-from concurrent.futures import ThreadPoolExecutor
 
 from pixmill.app import App
 from pixmill.index.compaction import compact
+from pixmill.index.comparison import compare, differences, keys_of
+from pixmill.index.rows import rows_of
 from pixmill.index.store import Index, Table, translating
-from pixmill.index.writer import THREADS, IndexWriter, append
+from pixmill.index.writer import IndexWriter, append, read_records
 from pixmill.results.records import Stored
+from pixmill.runtime.loops import wait_out
+from pixmill.search.thumbnails import Thumbnails
 
 # Rows to a write.
 BULK_SIZE = 16_000
 
 
+def open_writer(app: App, index: Index) -> IndexWriter:
+    return IndexWriter(index, app.index_queue, app.records, Thumbnails(app.images, app.results))
+
+
 def rebuild(app: App, progress: Callable[[int], None]) -> int:
     """Build a new table from the records, then switch to it. Returns how many rows it has."""
-    index = Index(app)
-    with ThreadPoolExecutor(THREADS) as threads, app.index_queue.reading() as go_on:
-        writer, table, done = IndexWriter(app, index, threads), index.create(), 0
+    index, records = Index(app), app.records
+    with app.index_queue.reading() as renew:
+        writer, table, done = open_writer(app, index), index.create(), 0
         waiting: list[Stored] = []
-        for page in writer.records():
-            waiting += page
+        for page in records.pages(wait_out=wait_out):
+            found, _ = read_records(records, keys_of(records, [one.key for one in page]))
+            waiting += found
             if len(waiting) >= BULK_SIZE:
-                append(table, waiting)
+                append(table, rows_of(waiting, table.schema))
                 waiting.clear()
-            progress(done := done + len(page))
-            go_on()
-        append(table, waiting)
+            progress(done := done + len(found))
+            renew()
+        append(table, rows_of(waiting, table.schema))
         compact(index, table)
         # What has changed meanwhile has reached only the table in use.
-        for keys in writer.differences(table):
-            writer.update(table, keys)
-            go_on()
+        for keys in differences(table, records):
+            writer.update(table, set(keys))
+            renew()
         with app.index_queue.writing.held():
             index.publish(table)
     with translating():
@@ -40,13 +48,12 @@ def rebuild(app: App, progress: Callable[[int], None]) -> int:
 
 def catch_up(app: App) -> Table:
     """Bring the index up to this moment, whether or not a worker is doing so too."""
-    index, moment = Index(app), app.index_queue.now_ms()
-    with ThreadPoolExecutor(THREADS) as threads:
-        writer = IndexWriter(app, index, threads)
-        while index.open() is None or not app.index_queue.is_through(moment):
-            with app.index_queue.writing.held():
-                writer.table()
-            if app.index_queue.compared() is None:
-                writer.compare()
-            writer.feed(wait=True)
+    index, queue = Index(app), app.index_queue
+    writer, moment = open_writer(app, index), queue.now_ms()
+    while index.open() is None or not queue.is_through(moment):
+        with queue.writing.held():
+            writer.table()
+        if queue.compared() is None:
+            compare(index, queue, app.records)
+        writer.write_batch(wait=True)
     return index.open()

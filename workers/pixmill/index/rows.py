@@ -2,19 +2,18 @@
 
 import base64
 import hashlib
-from collections.abc import Iterator, Sequence
-from contextlib import suppress
-from typing import Any
+from collections import defaultdict
+from collections.abc import Sequence
+from functools import cache, lru_cache
 
 import numpy as np
 import pyarrow as pa
 
 from pixmill.index.filters import folded
 from pixmill.results.records import Record, Stored
-from pixmill.results.vectors import decode_vector
 from pixmill_models.duplicates import fingerprints
 from pixmill_models.duplicates.copies import sketch
-from pixmill_models.pixels import Vectors
+from pixmill_models.runtime.vector_cache import STORED
 
 VECTOR = "vector_"
 SCHEMA = pa.schema(
@@ -43,6 +42,7 @@ SCHEMA = pa.schema(
 DECODED = "width IS NOT NULL"
 
 
+@cache
 def vector_column(model: str) -> str:
     return f"{VECTOR}{hashlib.sha256(model.encode()).hexdigest()[:12]}"
 
@@ -51,60 +51,84 @@ def has_vector(column: str) -> str:
     return f"array_has(vectors, '{column}')"
 
 
-def rows_of(records: Sequence[Stored], schema: pa.Schema) -> pa.Table:
+def rows_of(records: Sequence[Stored], schema: pa.Schema = SCHEMA) -> pa.Table:
     """In `schema`, with a further column for each model that it has none for."""
-    vectors = [dict(_vectors(stored.record)) if stored.record else {} for stored in records]
-    widths = {name: len(vector) for row in reversed(vectors) for name, vector in row.items()}
-    widths |= {one.name: one.type.list_size for one in schema if one.name.startswith(VECTOR)}
-    vectors = [{name: v for name, v in row.items() if len(v) == widths[name]} for row in vectors]
-
-    rows = [_row(one) | {"vectors": list(row)} for one, row in zip(records, vectors, strict=True)]
-    table = pa.Table.from_pylist(rows, SCHEMA)
-    for name in dict.fromkeys([*schema.names[len(SCHEMA) :], *widths]):
-        table = table.append_column(name, _column([row.get(name) for row in vectors], widths[name]))
+    present = [stored.record for stored in records if stored.record]
+    vectors = _vector_columns(present, schema)
+    has = {name: column.is_valid().to_pylist() for name, column in vectors.items()}
+    sources, images = [one.source for one in present], [one.image for one in present]
+    columns = {
+        "key": [source.key for source in sources],
+        "etag": [source.etag for source in sources],
+        "record_etag": [stored.etag for stored in records],
+        "record": [one.model_dump_json(exclude={"embeddings", "fingerprint"}) for one in present],
+        "tags": [_tags(record) for record in present],
+        "taken_at": [image and image.taken_at for image in images],
+        "modified": [source.modified for source in sources],
+        "vectors": [[name for name in has if has[name][row]] for row in range(len(present))],
+        "sha256": [source.sha256 for source in sources],
+        "bytes": [source.bytes for source in sources],
+        "width": [image and image.width for image in images],
+        "height": [image and image.height for image in images],
+        **_fingerprints(present),
+    }
+    table = pa.Table.from_pydict(columns, SCHEMA)
+    for name, column in vectors.items():
+        table = table.append_column(name, column)
     return table
 
 
-def _row(stored: Stored) -> dict[str, Any]:
-    record = stored.record
-    assert record
-    image, source = record.image, record.source
-    return {
-        "key": source.key,
-        "etag": source.etag,
-        "record_etag": stored.etag,
-        "record": record.model_dump_json(exclude={"embeddings", "fingerprint"}),
-        "tags": sorted({folded(tag.label) for tag in record.tags.items}) if record.tags else [],
-        "taken_at": image and image.taken_at,
-        "modified": source.modified,
-        "sha256": source.sha256,
-        "bytes": source.bytes,
-        "width": image and image.width,
-        "height": image and image.height,
-        **_fingerprint(record),
-    }
+def encode_rows(rows: pa.Table) -> bytes:
+    """As a worker hands them to the index's writer."""
+    with pa.ipc.new_stream(sink := pa.BufferOutputStream(), rows.schema) as stream:
+        stream.write_table(rows)
+    return bytes(sink.getvalue())
 
 
-def _fingerprint(record: Record) -> dict[str, bytes]:
-    with suppress(ValueError):
-        data = base64.b64decode(record.fingerprint or "")
-        prints = np.frombuffer(data, np.uint8).reshape(1, fingerprints.BYTES)
-        return {"fingerprint": data, "sketch": sketch(prints).tobytes()}
-    return {}
+def decode_rows(data: bytes) -> pa.Table:
+    return pa.ipc.open_stream(data).read_all()
 
 
-def _vectors(record: Record) -> Iterator[tuple[str, Vectors]]:
-    """One that is damaged is left out, so that it cannot hold up the rows beside it."""
-    for embedding in record.embeddings or []:
-        with suppress(ValueError):
-            vector = decode_vector(embedding.vector)
-            if len(vector) and np.isfinite(vector).all():
-                yield vector_column(embedding.model), vector
+_folded = lru_cache(maxsize=2**15)(folded)
 
 
-def _column(vectors: Sequence[Vectors | None], width: int) -> pa.Array:
-    values = np.zeros((len(vectors), width), np.float16)
-    for row, vector in zip(values, vectors, strict=True):
-        row[:] = 0 if vector is None else vector
-    absent = pa.array([vector is None for vector in vectors], pa.bool_())
-    return pa.FixedSizeListArray.from_arrays(pa.array(values.ravel()), width, mask=absent)
+def _tags(record: Record) -> list[str]:
+    return sorted({_folded(tag.label) for tag in record.tags.items}) if record.tags else []
+
+
+def _decoded(text: str | None) -> bytes:
+    """Empty if it is damaged, so that it cannot hold up the rows beside it."""
+    try:
+        return base64.b64decode(text or "")
+    except ValueError:
+        return b""
+
+
+def _fingerprints(records: Sequence[Record]) -> dict[str, list[bytes | None]]:
+    decoded = (_decoded(record.fingerprint) for record in records)
+    prints = [one if len(one) == fingerprints.BYTES else None for one in decoded]
+    whole = np.frombuffer(b"".join(filter(None, prints)), np.uint8)
+    sketches = iter(sketch(whole.reshape(-1, fingerprints.BYTES)))
+    return {"fingerprint": prints, "sketch": [one and next(sketches).tobytes() for one in prints]}
+
+
+def _vector_columns(records: Sequence[Record], schema: pa.Schema) -> dict[str, pa.Array]:
+    """A column that `schema` lacks is as wide as the first vector for it."""
+    widths = {one.name: one.type.list_size for one in schema if one.name.startswith(VECTOR)}
+    found: defaultdict[str, dict[int, bytes]] = defaultdict(dict)
+    for row, record in enumerate(records):
+        for embedding in record.embeddings or []:
+            name, data = vector_column(embedding.model), _decoded(embedding.vector)
+            if len(data) >= 2 and len(data) == 2 * widths.setdefault(name, len(data) // 2):
+                found[name][row] = data
+    return {name: _column(found[name], len(records), width) for name, width in widths.items()}
+
+
+def _column(vectors: dict[int, bytes], length: int, width: int) -> pa.Array:
+    """Null in the rows that have no vector, or one that is not finite."""
+    given = np.frombuffer(b"".join(vectors.values()), STORED).reshape(-1, width)
+    is_finite = np.isfinite(given).all(axis=1)
+    rows = np.fromiter(vectors, np.intp)[is_finite]
+    values, absent = np.zeros((length, width), np.float16), np.ones(length, bool)
+    values[rows], absent[rows] = given[is_finite], False
+    return pa.FixedSizeListArray.from_arrays(pa.array(values.ravel()), width, mask=pa.array(absent))

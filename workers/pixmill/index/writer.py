@@ -1,144 +1,149 @@
-"""Carrying records to the index."""
+"""Writing to the index: the rows that workers hand over, or else rows made from the records."""
 
 import logging
 import uuid
-from collections import Counter
-from collections.abc import Iterator, Sequence
-from concurrent.futures import Executor
-from typing import Any
+from collections import Counter, defaultdict
+from collections.abc import Collection, Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
 
-from pixmill.app import App
+import pyarrow as pa
+import pyarrow.compute as pc
+
 from pixmill.errors import Unavailable
 from pixmill.index.filters import key_in
-from pixmill.index.reading import scan
-from pixmill.index.rows import rows_of
+from pixmill.index.rows import decode_rows, rows_of
 from pixmill.index.store import Index, Table, translating
-from pixmill.results.records import Stored
-from pixmill.runtime.hashed_set import HashedSet
-from pixmill.runtime.loops import wait_out
+from pixmill.results.records import Records, Stored
 from pixmill.search.thumbnails import Thumbnails
-from pixmill.storage.keys import record_key
+from pixmill.state.index_queue import IndexQueue
+from pixmill.storage.concurrency import AT_ONCE, for_each
 
 log = logging.getLogger(__name__)
 
-BATCH_SIZE = 1000
-THREADS = 8
+BATCH_SIZE = 8192
 # LanceDB otherwise refuses a row that has no vector in one of the columns.
 KEEP_NULLS = "null"
 
 
 class IndexWriter:
-    def __init__(self, app: App, index: Index, threads: Executor) -> None:
-        self._app = app
+    def __init__(
+        self, index: Index, queue: IndexQueue, records: Records, thumbnails: Thumbnails
+    ) -> None:
         self._index = index
-        self._threads = threads
-        self._thumbnails = Thumbnails(app.images, app.results)
+        self._queue = queue
+        self._records = records
+        self._thumbnails = thumbnails
 
     def table(self) -> Table:
-        """The table in use, or an empty one in place of one that was wiped. Needs the turn."""
+        """The table in use, or an empty one if that was wiped. Needs the write lock."""
         if (table := self._index.open()) is None:
             log.info("Starting a new search index.")
             self._index.publish(table := self._index.create())
         return table
 
-    def feed(self, *, wait: bool) -> int:
-        """Take one batch out of the backlog. Returns its size."""
-        index_queue, token = self._app.index_queue, uuid.uuid4().hex
-        with index_queue.writing.held(wait=wait) as lock:
-            if lock is None or not (keys := index_queue.take(token, BATCH_SIZE)):
+    def write_batch(self, *, wait: bool) -> int:
+        """Write one batch from the index queue. Returns its size."""
+        token = uuid.uuid4().hex
+        with self._queue.writing.held(wait=wait) as lock:
+            if lock is None or not (taken := self._queue.take(token, BATCH_SIZE)):
                 return 0
             # After the batch is chosen: a table published later is compared with all records.
-            errors = self.update(self.table(), keys)
-            if readable := [key for key in keys if key not in errors]:
-                index_queue.done(token, readable)
+            table = self.table()
+            errors = self.update(table, taken, self._handed_rows(taken, table.schema))
+            if written := {key: change for key, change in taken.items() if key not in errors}:
+                self._queue.done(token, written)
         for error in errors.values():
             raise error
-        return len(keys)
+        return len(taken)
 
-    def update(self, table: Table, keys: Sequence[str]) -> dict[str, Unavailable]:
-        """Make the rows of `keys` those of their records. Returns why some could not be read."""
-        read = dict(zip(keys, self._threads.map(self._read, keys), strict=True))
-        if records := {key: one for key, one in read.items() if isinstance(one, Stored)}:
+    def update(
+        self, table: Table, keys: Collection[str], handed: pa.Table | None = None
+    ) -> dict[str, Unavailable]:
+        """Make the rows of `keys` those of their records, which are read unless they are `handed`.
+
+        Returns why some could not be read.
+        """
+        rows = table.schema.empty_table() if handed is None else handed
+        records, errors = read_records(self._records, set(keys) - set(rows["key"].to_pylist()))
+        if records:
+            rows = _joined([rows, rows_of(records, rows.schema)])
+        if readable := [key for key in keys if key not in errors]:
             with translating():
-                self._write(table, records)
-        return {key: one for key, one in read.items() if isinstance(one, Unavailable)}
+                self._write(table, readable, rows)
+        return errors
 
-    def compare(self) -> None:
-        """Put every key whose row is not its record's in the backlog."""
-        index_queue = self._app.index_queue
-        with index_queue.comparing(), index_queue.reading() as go_on:
-            if (table := self._index.open()) is None:
-                index_queue.mark_unverified()
-                return
-            for keys in self.differences(table):
-                index_queue.add(keys)
-                go_on()
+    def _handed_rows(self, taken: Mapping[str, str], schema: pa.Schema) -> pa.Table:
+        keys = defaultdict(list)
+        for key, change in taken.items():
+            keys[change].append(key)
+        tables = [schema.empty_table()]
+        types = {field.name: field.type for field in schema}
+        for change, data in self._queue.rows(keys):
+            rows = decode_rows(data)
+            # If a vector has another width than its column, the records are read instead.
+            if all(types.setdefault(one.name, one.type) == one.type for one in rows.schema):
+                tables.append(_only(rows, keys[change]))
+        return _joined(tables)
 
-    def differences(self, table: Table) -> Iterator[list[str]]:
-        """By a listing of the records, which reads only those with hashed names."""
-        records, bucket = self._app.records, self._app.images.name
-        rows, keys, listed = HashedSet(), HashedSet(), HashedSet()
-        for page in scan(table, "key", "record_etag"):
-            rows.add((record_key(bucket, row["key"]), row["record_etag"]) for row in page)
-            keys.add(row["key"] for row in page)
-        for versions in records.pages(wait_out=wait_out):
-            listed.add(one.key for one in versions)
-            unknown = [one.key for one in versions if (one.key, one.etag) not in rows]
-            yield list(filter(None, self._threads.map(records.key_of, unknown)))
-        for page in scan(table, "key"):
-            indexed = (row["key"] for row in page)
-            yield [k for k in indexed if record_key(bucket, k) not in listed or keys.count(k) > 1]
+    def _write(self, table: Table, keys: Sequence[str], rows: pa.Table) -> None:
+        """Those of `keys` that are not in `rows` have no record."""
+        versions = ["key", "etag", "record_etag"]
+        old = table.search().where(key_in(keys)).select(versions).to_arrow().to_pylist()
+        new = {row["key"]: row for row in rows.select(versions).to_pylist()} if old else {}
+        # First, as only the old rows say which thumbnails there may be.
+        outdated = [row for row in old if new.get(row["key"], {}).get("etag") != row["etag"]]
+        with ThreadPoolExecutor(AT_ONCE) as threads:
+            list(threads.map(lambda row: self._thumbnails.drop(row["key"], row["etag"]), outdated))
 
-    def records(self) -> Iterator[list[Stored]]:
-        """All that can be read just now."""
-        for versions in self._app.records.pages(wait_out=wait_out):
-            names = [one.key for one in versions]
-            keys = filter(None, self._threads.map(self._app.records.key_of, names))
-            read = self._threads.map(self._read, keys)
-            yield [one for one in read if isinstance(one, Stored) and one.record]
+        times = Counter(row["key"] for row in old)
+        if gone := {key for key, count in times.items() if count > 1 or key not in new}:
+            table.delete(key_in(list(gone)))
+        kept = [row for row in old if row["key"] not in gone]
+        if same := [row["key"] for row in kept if row == new[row["key"]]]:
+            rows = _only(rows, new.keys() - set(same))
+        if len(same) == len(kept):
+            append(table, rows)
+        else:
+            merge = _widened(table, rows).merge_insert("key").when_matched_update_all()
+            merge.when_not_matched_insert_all().execute(rows, on_bad_vectors=KEEP_NULLS)
 
-    def _read(self, key: str) -> Stored | Unavailable:
+
+def read_records(
+    records: Records, keys: Collection[str]
+) -> tuple[list[Stored], dict[str, Unavailable]]:
+    """The records that there are for these images, and why some could not be read."""
+    found: list[Stored] = []
+    errors: dict[str, Unavailable] = {}
+
+    async def read(key: str) -> None:
         try:
-            stored = self._app.records.read(key)
+            stored = await records.read_async(key)
+            if stored.record and stored.record.source.key == key:
+                found.append(stored)
         except Unavailable as error:
-            return error
-        return stored if stored.record and stored.record.source.key == key else Stored()
+            errors[key] = error
 
-    def _write(self, table: Table, records: dict[str, Stored]) -> None:
-        query = table.search().where(key_in(list(records))).select(["key", "etag", "record_etag"])
-        rows = query.to_arrow().to_pylist()
-        times = Counter(row["key"] for row in rows)
-        # First, as only these rows say which thumbnails there may be.
-        outdated = [row for row in rows if _image_etag(records[row["key"]]) != row["etag"]]
-        list(
-            self._threads.map(lambda row: self._thumbnails.drop(row["key"], row["etag"]), outdated)
-        )
-
-        if gone := [key for key, count in times.items() if count > 1 or not records[key].record]:
-            table.delete(key_in(gone))
-        current = {row["key"]: row["record_etag"] for row in rows if times[row["key"]] == 1}
-        changed = [
-            one for key, one in records.items() if one.record and one.etag != current.get(key)
-        ]
-        if changed:
-            new = _widened_for(table, changed)
-            merge = table.merge_insert("key").when_matched_update_all()
-            merge.when_not_matched_insert_all().execute(new, on_bad_vectors=KEEP_NULLS)
+    for_each(read, keys)
+    return found, errors
 
 
-def append(table: Table, records: Sequence[Stored]) -> None:
-    if records:
+def append(table: Table, rows: pa.Table) -> None:
+    if len(rows):
         with translating():
-            table.add(_widened_for(table, records), on_bad_vectors=KEEP_NULLS)
+            _widened(table, rows).add(rows, on_bad_vectors=KEEP_NULLS)
 
 
-def _widened_for(table: Table, records: Sequence[Stored]) -> Any:
-    """The rows of `records`, once the table has every column that they need."""
-    rows = rows_of(records, table.schema)
+def _widened(table: Table, rows: pa.Table) -> Table:
+    """`table`, with every column of `rows`."""
     if new := list(rows.schema)[len(table.schema) :]:
         table.add_columns(new)
-    return rows
+    return table
 
 
-def _image_etag(stored: Stored) -> str | None:
-    return stored.record.source.etag if stored.record else None
+def _joined(tables: Sequence[pa.Table]) -> pa.Table:
+    """A column that one of them lacks is null in its rows."""
+    return pa.concat_tables(tables, promote_options="default").combine_chunks()
+
+
+def _only(rows: pa.Table, keys: Collection[str]) -> pa.Table:
+    return rows.filter(pc.is_in(rows["key"], pa.array(keys, pa.string())))

@@ -1,1 +1,4 @@
-"""One batch, from its claim to its completion, and the stages that it can run."""
+"""One batch, from its claim to its completion. Start with `run.py`.
+
+`analyze.py` and `caption.py` are the stages. The other files are the steps that they share.
+"""

@@ -1,147 +1,114 @@
-"""A batch under way: threads fetch ahead of the network and write behind it."""
+"""A claimed batch, and what is known so far of each of its images."""
 
+import logging
 import time
-from collections import deque
-from collections.abc import Callable, Generator
-from concurrent.futures import Executor, Future, wait
-from functools import partial
-from typing import Any, Self, TypeVar
+from collections.abc import Awaitable, Callable, Iterable, Iterator
+from dataclasses import dataclass, field
+from typing import Any
 
 from redis import RedisError
 
-from pixmill.app import App
 from pixmill.errors import Unavailable
-from pixmill.pipeline.job import Job
-from pixmill.pipeline.metrics import STEP_SECONDS, STORAGE_ERRORS
-from pixmill.pipeline.network import Network
-from pixmill.results.config import Models
-from pixmill.state.entries import Entry
-from pixmill.worker.layout import Pool
-from pixmill_models.roles import Input
-from pixmill_models.runtime.memory import is_out_of_memory
+from pixmill.pipeline.metrics import StageMetrics
+from pixmill.pipeline.plan import Destination, Plan
+from pixmill.results.config import Intake
+from pixmill.results.records import Record, Records, Stored
+from pixmill.settings import Settings
+from pixmill.state.entries import Entry, Mode, Outcome
+from pixmill.state.ledger import Ledger
+from pixmill.storage import Bucket, Version
+from pixmill.storage.concurrency import for_each
 
-Loaded = TypeVar("Loaded")
-Result = TypeVar("Result")
+log = logging.getLogger(__name__)
 
-# When storage has failed this many images, the rest of the batch is handed back untried.
+# When storage has failed this many requests of a step, the step starts no more.
 OUTAGE = 3
+NOT_STORED = Stored()
 
 
-class Batch:
-    def __init__(
-        self,
-        app: App,
-        pool: Pool,
-        threads: Executor,
-        *,
-        name: str,
-        entries: list[Entry],
-        models: Models,
-    ) -> None:
-        self.name = name
-        self._app = app
-        self._pool = pool
-        self._threads = threads
-        # Read after the claim, so that it is no older. A wipe since then has ended the batch.
-        config = app.ledger.config()
-        self._jobs = (
-            [Job(app, name, entry, config.intake, models) for entry in entries] if config else []
-        )
-        self._steps: list[Future[Any]] = []
-        self._storage_errors = 0
-        self._is_lost = False
-        # A batch that is slower than the last ones were hands back what it has not begun.
-        self._deadline = time.monotonic() + 2 * app.settings.batch_seconds
+@dataclass(slots=True, eq=False)
+class Item:
+    """One image of a batch. The steps fill it in, from top to bottom."""
 
-    def __enter__(self) -> Self:
-        return self
-
-    def __exit__(self, *_: object) -> None:
-        wait(self._steps)
-        self._app.ledger.release(self.name)
+    entry: Entry
+    mode: Mode
+    stored: Stored = NOT_STORED
+    # The last version of the image that storage reported.
+    version: Version | None = None
+    # The stored record, if it describes that version.
+    record: Record | None = None
+    plan: Plan | None = None
+    sha256: str | None = None
+    # The networks' inputs, by square, and the parts of a record that decoding gives.
+    squares: dict[Any, Any] | None = None
+    facts: dict[str, Any] = field(default_factory=dict)
+    # By the name of the model: those that the plan keeps, then those that were computed.
+    results: dict[str, Any] = field(default_factory=dict)
+    error: Exception | None = None
+    # An image with no destination at the end of its batch is handed back.
+    destination: Destination | None = None
+    outcome: Outcome = Outcome.UNCHANGED
 
     @property
-    def settled(self) -> int:
-        return sum(job.is_settled for job in self._jobs)
+    def key(self) -> str:
+        return self.entry.key
 
-    def renew(self) -> None:
-        if not self._app.ledger.renew(self.name, self._app.settings.lease_seconds):
-            self._is_lost = True
+    def follow(self, plan: Plan) -> None:
+        self.plan, self.destination, self.results = plan, plan.destination, dict(plan.keep)
 
-    def ahead(
-        self, load: Callable[[Job], Loaded | None], *, group_size: int
-    ) -> Generator[dict[Job, Loaded], None, None]:
-        """Load the images in threads, and yield groups of those that need a network."""
+    def lacks(self, model: str) -> bool:
+        return self.plan is not None and model in self.plan.run and model not in self.results
 
-        def begin(job: Job) -> Loaded | None:
-            return load(job) if job.begin() else None
 
-        loading: deque[tuple[Job, Future[Loaded | None]]] = deque()
-        waiting = deque(self._jobs)
-        group: dict[Job, Loaded] = {}
-        while not self._is_lost:
-            while (
-                waiting and len(loading) < group_size + self._pool.io_threads and self._may_begin()
-            ):
-                job = waiting.popleft()
-                loading.append((job, self.behind(job, begin)))
-            if not loading:
-                break
-            job, future = loading.popleft()
-            if (loaded := future.result()) is not None:
-                group[job] = loaded
-            if len(group) == group_size:
-                yield group
-                group = {}
-        if group and not self._is_lost:
-            yield group
+@dataclass(kw_only=True, eq=False)
+class Batch:
+    name: str
+    items: list[Item]
+    # Read after the claim, so that it is no older.
+    intake: Intake
+    settings: Settings
+    ledger: Ledger
+    images: Bucket
+    records: Records
+    metrics: StageMetrics
+    # Set by another thread once the lease has lapsed. Other workers then have its images.
+    is_lost: bool = False
 
-    def infer(self, network: Network[Result], inputs: dict[Job, Input]) -> dict[Job, Result]:
-        """An image that makes a sound network raise is left out, and tried alone later."""
-        if not inputs:
-            return {}
-        try:
-            timing = STEP_SECONDS.labels(self._pool.stage, network.step).time
-            return dict(zip(inputs, network.run(list(inputs.values()), timing), strict=True))
-        except Exception as error:
-            if is_out_of_memory(error):
+    def to_run(self) -> list[Item]:
+        """The images that need a model, and have not failed."""
+        return [item for item in self.items if item.plan and item.plan.run and not item.error]
+
+    def request(
+        self, step: Callable[[Item], Awaitable[None]], items: Iterable[Item], *, until: float
+    ) -> bool:
+        """Run a step's S3 requests, many images at once. An error stays with its image.
+
+        Returns False if it stopped early: storage is failing, or `time.monotonic` passed `until`.
+        """
+        failures, is_stopped = 0, False
+
+        def started() -> Iterator[Item]:
+            nonlocal is_stopped
+            for item in items:
+                yield item
+                if is_stopped := self.is_lost or failures >= OUTAGE or time.monotonic() > until:
+                    return
+
+        async def attempt(item: Item) -> None:
+            nonlocal failures
+            try:
+                await step(item)
+            except RedisError:
                 raise
-        network.try_out()
-        alone = {job: self._alone(job, partial(network.run, [inputs[job]])) for job in inputs}
-        return {job: results[0] for job, results in alone.items() if results}
+            except Exception as error:
+                item.error = error
+                failures += isinstance(error, Unavailable)
 
-    def behind(
-        self, job: Job, step: Callable[..., Result], *arguments: Any
-    ) -> "Future[Result | None]":
-        """Run `step(job, *arguments)` in a thread. Whatever goes wrong stays with that image."""
-        future = self._threads.submit(self._alone, job, lambda: step(job, *arguments))
-        self._steps.append(future)
-        return future
+        for_each(attempt, started())
+        return not is_stopped
 
-    def _may_begin(self) -> bool:
-        is_late = bool(self._steps) and time.monotonic() > self._deadline
-        return not is_late and self._storage_errors < OUTAGE
-
-    def _alone(self, job: Job, step: Callable[[], Result]) -> Result | None:
-        try:
-            return self._blaming(job, step)
-        except RedisError as error:
-            job.log(f"is left, with its batch. Cannot reach Redis: {error}")
-            self._is_lost = True
-            return None
-
-    def _blaming(self, job: Job, step: Callable[[], Result]) -> Result | None:
-        try:
-            with job.settling_errors():
-                return step()
-        except Unavailable as error:
-            job.log(f"is postponed: {error}")
-            STORAGE_ERRORS.labels(self._pool.stage).inc()
-            self._storage_errors += 1
-            job.postpone()
-        except RedisError:
-            raise
-        except Exception:
-            job.log("raised an error.", traceback=True)
-            job.suspect()
-        return None
+    def log(self, item: Item, what: str, *, error: Exception | None = None, **fields: str) -> None:
+        """With an `error`, its traceback is logged too."""
+        fields |= {"key": item.key, "batch": self.name, "stage": item.entry.stage}
+        level = logging.ERROR if error else logging.WARNING
+        log.log(level, "%r of batch %s %s", item.key, self.name, what, exc_info=error, extra=fields)

@@ -1,16 +1,16 @@
-"""Downloading an image, and no more than the first bytes of anything else."""
+"""Downloading images, and no more than the first bytes of anything else."""
 
-import io
+import hashlib
 import threading
 import time
-from collections.abc import Callable, Iterator
-from contextlib import ExitStack, contextmanager
+from collections import deque
+from collections.abc import Iterator, Sequence
+from contextlib import nullcontext
 
-from pixmill.app import App
-from pixmill.errors import Unavailable
-from pixmill.pipeline.metrics import READ_BYTES, STEP_SECONDS
-from pixmill.stages import Stage
-from pixmill.storage import Body, Refused, Version
+from pixmill.pipeline.batch import Batch, Item
+from pixmill.pipeline.failures import NotAnImage
+from pixmill.results.records import Superseded
+from pixmill.storage import Refused, Version, read_body
 from pixmill_models.formats import (
     HEAD_BYTES,
     BadImage,
@@ -19,72 +19,112 @@ from pixmill_models.formats import (
     screen,
 )
 
-# A process holds one file of this size at a time.
-LARGE_BYTES = 32 * 2**20
-CHUNK_BYTES = 2**18
-_large_file_lock = threading.Lock()
+# Once a batch holds this many bytes, they are decoded before more are asked for.
+GROUP_BYTES = 16 * 2**20
+# A larger file is downloaded and decoded by itself. A process holds one giant file at a time.
+SMALL_BYTES, GIANT_BYTES = 16 * 2**20, 32 * 2**20
+_giant_file = threading.Lock()
+
+Files = dict[Item, memoryview]
 
 
-class NotAnImage(Exception):
-    """The object is not an image, and is not named like one."""
+def fetch(batch: Batch, items: Sequence[Item]) -> Iterator[Files]:
+    """Yields groups of downloaded images. A batch that proves slow leaves the rest untried."""
+    until = time.monotonic() + 2 * batch.settings.batch_seconds
+    waiting, large = deque(items), deque[Item]()
+    while waiting:
+        files, may_go_on = _fetch_group(batch, waiting, large, until)
+        yield _hashed(files)
+        files.clear()
+        if not may_go_on:
+            break
+    for number, item in enumerate(large):
+        if batch.is_lost or (number and time.monotonic() > until):
+            break
+        with _giant_file if item.version and item.version.size > GIANT_BYTES else nullcontext():
+            yield _hashed(files := _fetch_large(batch, item))
+            files.clear()
 
 
-@contextmanager
-def fetched(app: App, stage: Stage, key: str, saw: Callable[[Version], None]) -> Iterator[bytes]:
-    """The image's bytes. `saw` is told each version that is met, the last being theirs."""
+def _fetch_group(
+    batch: Batch, waiting: deque[Item], large: deque[Item], until: float
+) -> tuple[Files, bool]:
+    files: Files = {}
+    size, settings = 0, batch.settings
 
-    def read(body: Body, most: int) -> bytes:
-        # Slow storage must end in a postponement, before the time limit can blame the image.
-        deadline = time.monotonic() + app.settings.time_limit / 2
-        data = io.BytesIO()
-        while data.tell() < most and (chunk := body.read(min(CHUNK_BYTES, most - data.tell()))):
-            READ_BYTES.labels(stage).inc(data.write(chunk))
-            if data.tell() < most and time.monotonic() > deadline:
-                raise Unavailable("The download took over half of PIXMILL_TIME_LIMIT.")
-        return data.getvalue()
+    def while_there_is_room() -> Iterator[Item]:
+        while waiting and size < GROUP_BYTES:
+            yield waiting.popleft()
 
-    def screen_head() -> None:
-        saw(version := app.images.version(key))
-        head = b""
-        if version.size:
-            try:
-                with app.images.open(key, first=HEAD_BYTES) as (version, body):
-                    saw(version)
-                    head = read(body, HEAD_BYTES)
-            except Refused:
-                if not named_like_other_file(key):
-                    raise
-        _require_image(key, head)
+    async def download(item: Item) -> None:
+        nonlocal size
+        started = time.perf_counter()
+        if not named_like_image(item.key):
+            await _screen_start(batch, item)
+        version, data = await batch.images.read_async(
+            item.key, most=min(SMALL_BYTES, settings.max_bytes), seconds=settings.time_limit / 2
+        )
+        _note_version(item, version)
+        if data is None:
+            return large.append(item)
+        size += len(data)
+        batch.metrics.steps["fetch"].observe(time.perf_counter() - started)
+        _require_image(item.key, bytes(data[:HEAD_BYTES]))
+        files[item] = data
+        return None
 
-    def read_up_to(limit: int) -> bytes | None:
-        with app.images.open(key) as (version, body):
-            saw(version)
-            if version.size <= limit:
-                return read(body, limit + 1)
-            _require_image(key, read(body, HEAD_BYTES))
-            _require_within_limit(version, app.settings.max_bytes)
-            return None
-
-    with ExitStack() as turn:
-        with STEP_SECONDS.labels(stage, "fetch").time():
-            if not named_like_image(key):
-                screen_head()
-            data = read_up_to(min(LARGE_BYTES, app.settings.max_bytes))
-            if data is None:
-                turn.enter_context(_large_file_lock)
-                data = read_up_to(app.settings.max_bytes) or b""
-        _require_image(key, data[:HEAD_BYTES])
-        yield data
+    may_go_on = batch.request(download, while_there_is_room(), until=until)
+    batch.metrics.read_bytes.inc(size)
+    return files, may_go_on
 
 
-def _require_image(key: str, head: bytes) -> None:
-    if not screen(key, head):
+def _fetch_large(batch: Batch, item: Item) -> Files:
+    settings = batch.settings
+    try:
+        with batch.metrics.steps["fetch"].time(), batch.images.open(item.key) as (version, body):
+            _note_version(item, version)
+            _require_image(item.key, start := body.read(HEAD_BYTES))
+            if version.size > settings.max_bytes:
+                limit = f"PIXMILL_MAX_BYTES is {settings.max_bytes:,}"
+                raise BadImage(
+                    "too_many_bytes", f"The file has {version.size:,} bytes, and {limit}."
+                )
+            # Slow storage must end in a postponement, before the time limit can blame the image.
+            data = read_body(body, seconds=settings.time_limit / 2, start=start)
+    except Exception as error:
+        item.error = error
+        return {}
+    batch.metrics.read_bytes.inc(len(data))
+    return {item: data}
+
+
+async def _screen_start(batch: Batch, item: Item) -> None:
+    try:
+        version, start = await batch.images.read_start_async(item.key, HEAD_BYTES)
+    except Refused:
+        if not named_like_other_file(item.key):
+            raise
+        version, start = await batch.images.version_async(item.key), b""
+    _note_version(item, version)
+    batch.metrics.read_bytes.inc(len(start))
+    _require_image(item.key, start)
+
+
+def _note_version(item: Item, version: Version) -> None:
+    """A plan that builds on a record is good only for the version in that record."""
+    item.version = version
+    if item.record and item.record.source.etag != version.etag:
+        raise Superseded(f"{item.key} has changed.")
+
+
+def _require_image(key: str, start: bytes) -> None:
+    if not screen(key, start):
         raise NotAnImage
 
 
-def _require_within_limit(version: Version, max_bytes: int) -> None:
-    if version.size > max_bytes:
-        raise BadImage(
-            "too_many_bytes",
-            f"The file has {version.size:,} bytes, and PIXMILL_MAX_BYTES is {max_bytes:,}.",
-        )
+def _hashed(files: Files) -> Files:
+    for item, data in files.items():
+        # A later stage has the digest of these very bytes in its record.
+        known = item.record.source.sha256 if item.record else None
+        item.sha256 = known or hashlib.sha256(data).hexdigest()
+    return files

@@ -33,9 +33,22 @@ STORAGE_ERRORS = Counter(
 )
 
 
-def start_at_zero(stage: Stage) -> None:
-    """Make the series exist before the first image, or `rate` would miss its first increase."""
-    for step in STEPS:
-        STEP_SECONDS.labels(stage, step)
-    for metric in (BATCH_SIZE, BATCH_FILL, UPLOAD_TO_RECORD, READ_BYTES, STORAGE_ERRORS):
-        metric.labels(stage)
+class _Steps(dict[str, Histogram]):
+    def __init__(self, stage: Stage) -> None:
+        super().__init__({step: STEP_SECONDS.labels(stage, step) for step in STEPS})
+        self._stage = stage
+
+    def __missing__(self, step: str) -> Histogram:
+        return self.setdefault(step, STEP_SECONDS.labels(self._stage, step))
+
+
+class StageMetrics:
+    """One stage's series. They exist from the start, or `rate` would miss their first increase."""
+
+    def __init__(self, stage: Stage) -> None:
+        self.steps = _Steps(stage)
+        self.batch_size = BATCH_SIZE.labels(stage)
+        self.batch_fill = BATCH_FILL.labels(stage)
+        self.upload_to_record = UPLOAD_TO_RECORD.labels(stage)
+        self.read_bytes = READ_BYTES.labels(stage)
+        self.storage_errors = STORAGE_ERRORS.labels(stage)

@@ -1,67 +1,81 @@
 """A model as a stage runs it, whatever its role and wherever it comes from."""
 
 import sys
+import time
 from collections.abc import Callable, Iterable, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import AbstractContextManager, nullcontext
-from dataclasses import dataclass
-from typing import Generic, TypeVar
+from typing import Any
+
+import numpy as np
 
 from pixmill.results.config import Models
 from pixmill.training.catalog import blank_input
-from pixmill.worker.layout import Pool
-from pixmill_models.pixels import Square
 from pixmill_models.roles import Input, Model
 from pixmill_models.runtime.memory import in_parts
 
-Result = TypeVar("Result", covariant=True)
+Timing = Callable[[], AbstractContextManager[object]]
+# For each input, the parts of a record that the model gives.
+Call = Callable[[Sequence[Input]], Iterable[Sequence[Any]]]
+
+# One thread runs all of a process's models, so none of them has to be thread-safe.
+_model_thread = ThreadPoolExecutor(1, "models")
+# Batches share it in slices of this length or one call, so that a new upload waits little.
+SLICE_SECONDS = 0.05
 
 
-@dataclass(frozen=True, kw_only=True, eq=False)
-class Network(Generic[Result]):
-    name: str
-    # None if it takes the backbone's vector.
-    square: Square | None
-    batch_size: int
-    # What Prometheus counts its time under.
-    step: str
-    call: Callable[[Sequence[Input]], Iterable[Result]]
-    blank: Input
-
-    def run(
+class Network:
+    def __init__(
         self,
-        inputs: Sequence[Input],
-        timing: Callable[[], AbstractContextManager[object]] = nullcontext,
-    ) -> list[Result]:
+        model: Model,
+        call: Call,
+        models: Models,
+        *,
+        threads: int,
+        step: str = "infer",
+        batch_size: int | None = None,
+    ) -> None:
+        """Raises if the model loads but cannot run. `step` labels its time in the metrics."""
+        self.name = model.name
+        # None if it takes the vector of the `backbone`.
+        self.square = model.square
+        self.backbone = models.backbone.name
+        self.batch_size: int = batch_size or getattr(model, "batch_size", 1)
+        self.takes_tensors: bool = getattr(model, "takes_tensors", False)
+        self.step = step
+        self._call = call
+        self._blank = blank_input(model, models)
+        if torch := sys.modules.get("torch"):
+            _model_thread.submit(torch.set_num_threads, threads).result()
+        self.try_out()
+
+    def run(self, inputs: Sequence[Any], *, timing: Timing = nullcontext) -> list[Sequence[Any]]:
         """Each call of the model is within a `timing()`."""
-        results: list[Result] = []
-        for at in range(0, len(inputs), self.batch_size):
-            with timing():
-                results += in_parts(self.call, inputs[at : at + self.batch_size])
+        if self.square and not self.takes_tensors:
+            inputs = [one if isinstance(one, np.ndarray) else one.cpu().numpy() for one in inputs]
+        results: list[Sequence[Any]] = []
+        while len(results) < len(inputs):
+            results += _model_thread.submit(self._run_some, inputs[len(results) :], timing).result()
         return results
 
     def try_out(self) -> None:
         """Raises if it is the model or the device that is at fault, and no image."""
-        (_,) = self.run([self.blank])
+        self.run([self._blank])
+
+    def _run_some(self, inputs: Sequence[Input], timing: Timing) -> list[Sequence[Any]]:
+        results: list[Sequence[Any]] = []
+        until = time.monotonic() + SLICE_SECONDS
+        for at in range(0, len(inputs), self.batch_size):
+            some = inputs[at : at + self.batch_size]
+            with timing():
+                results += in_parts(self._call, some)
+            if len(results) != at + len(some):
+                raise ValueError(f"{self.name} did not give one result for each image.")
+            if time.monotonic() > until:
+                break
+        return results
 
 
-def network_of(
-    model: Model,
-    call: Callable[[Sequence[Input]], Iterable[Result]],
-    models: Models,
-    pool: Pool,
-    *,
-    step: str = "infer",
-) -> Network[Result]:
-    if torch := sys.modules.get("torch"):
-        torch.set_num_threads(pool.threads)
-    network = Network(
-        name=model.name,
-        square=model.square,
-        batch_size=getattr(model, "batch_size", 1),
-        step=step,
-        call=call,
-        blank=blank_input(model, models),
-    )
-    # A network that loads but cannot run is a fault to report, not one to meet in each batch.
-    network.try_out()
-    return network
+def alone(call: Callable[[Any, Sequence[Input]], Iterable[Any]], model: Model) -> Call:
+    """For a model that gives one part of a record."""
+    return lambda inputs: zip(call(model, inputs))

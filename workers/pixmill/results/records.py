@@ -1,6 +1,6 @@
 """The record: what is known of one version of one image. docs/record.md describes it."""
 
-import json
+import asyncio
 import logging
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
@@ -11,6 +11,7 @@ from pydantic import BaseModel, ConfigDict, Field, ValidationError
 
 from pixmill.errors import PixmillError, Unavailable
 from pixmill.storage import Bucket, Conflict, Missing, RefusalCode, Refused, Version, WaitOut
+from pixmill.storage.concurrency import run
 from pixmill.storage.keys import hashed_prefix, image_key, mirrored_prefix, record_key
 from pixmill_models.formats import BadImageCode
 
@@ -24,7 +25,7 @@ ERROR_CODES: list[str] = sorted({*get_args(BadImageCode), *get_args(RefusalCode)
 
 class Part(BaseModel):
     # Fields that a later release adds survive a merge by this one.
-    model_config = ConfigDict(frozen=True, extra="allow")
+    model_config = ConfigDict(frozen=True, extra="allow", ser_json_inf_nan="constants")
 
 
 class Versioned(BaseModel):
@@ -115,6 +116,11 @@ class Record(Part):
         """Parts that the record lacks are left out."""
         return {name: part for name, part in self.model_dump().items() if part is not None}
 
+    def as_bytes(self) -> bytes:
+        """`as_json`, encoded."""
+        absent = {name for name, part in self if part is None}
+        return self.__pydantic_serializer__.to_json(self, exclude=absent)
+
     def merged(self, stage: str, parts: dict[str, Any]) -> "Record":
         """With what `stage` made. An earlier failure of that stage is over."""
         implied: dict[str, Any] = {"error": None} if self.failed_in(stage) else {}
@@ -143,8 +149,15 @@ class Records:
         self._images = images
         self._results = results
 
+    def name_of(self, key: str) -> str:
+        """The key of the image's record in the results bucket."""
+        return record_key(self._images.name, key)
+
     def read(self, key: str) -> Stored:
-        return self.read_named(record_key(self._images.name, key))
+        return run(self.read_async(key))
+
+    async def read_async(self, key: str) -> Stored:
+        return await self._read(self.name_of(key))
 
     def existing(self, key: str) -> Record:
         if record := self.read(key).record:
@@ -152,12 +165,15 @@ class Records:
         raise Missing(f"There is no record for '{key}'.")
 
     def read_named(self, name: str) -> Stored:
+        return run(self._read(name))
+
+    async def _read(self, name: str) -> Stored:
         try:
             with _own_bucket():
-                version, body = self._results.read(name)
+                version, body = await self._results.read_async(name)
         except Missing:
             return Stored()
-        return Stored(record=_parse(name, body), etag=version.etag)
+        return Stored(record=_parse(name, bytes(body or b"")), etag=version.etag)
 
     def pages(self, *, wait_out: WaitOut | None = None) -> Iterator[list[Version]]:
         """Every record's object, unread."""
@@ -173,10 +189,10 @@ class Records:
         except Unavailable as error:
             log.warning("Passing over a record until the next time: %s", error)
             return None
-        is_ours = record and record_key(self._images.name, record.source.key) == name
+        is_ours = record and self.name_of(record.source.key) == name
         return record.source.key if record and is_ours else None
 
-    def write(
+    async def write(
         self,
         source: Source,
         stage: str,
@@ -185,7 +201,7 @@ class Records:
         over: Stored,
         still_ours: Callable[[], bool],
     ) -> Stored:
-        """Put `parts` in the record of `source`, which was `over` when last read.
+        """Put `parts` in the record of `source`, which was `over` when last read or known.
 
         Results merge only into a record of the same image version. Another version's record is
         replaced whole, and only by the version that the image bucket holds now.
@@ -193,31 +209,36 @@ class Records:
         while True:
             record = over.record
             if record and record.source.etag != source.etag:
-                if self._images.version(source.key).etag != source.etag:
+                if (await self._images.version_async(source.key)).etag != source.etag:
                     raise Superseded(f"{source.key} has changed.")
                 record = None
-            record = record or Record(source=source)
-            # An image that failed before it was read whole has no digest yet.
-            sha256 = source.sha256 or record.source.sha256
-            digested = record.source.model_copy(update={"sha256": sha256})
-            merged = record.merged(stage, parts | {"source": digested})
+            merged = _merged(record, source, stage, parts)
             try:
-                return Stored(record=merged, etag=self._put(merged, replacing=over.etag))
+                return Stored(record=merged, etag=await self._put(merged, replacing=over.etag))
             except Conflict:
-                # Read first: whoever takes the image after the check will spoil this ETag.
-                over = self.read(source.key)
-                if not still_ours():
+                # Read first: whoever takes the image after the check will change this ETag.
+                over = await self.read_async(source.key)
+                if not await asyncio.to_thread(still_ours):
                     raise Superseded(f"Another worker holds {source.key}.") from None
 
     def delete(self, key: str) -> None:
         with _own_bucket():
-            self._results.delete(record_key(self._images.name, key))
+            self._results.delete(self.name_of(key))
 
-    def _put(self, record: Record, *, replacing: str | None) -> str:
-        body = json.dumps(record.as_json(), ensure_ascii=False).encode()
-        name = record_key(self._images.name, record.source.key)
+    async def _put(self, record: Record, *, replacing: str | None) -> str:
+        name = self.name_of(record.source.key)
         with _own_bucket():
-            return self._results.write(name, body, replacing=replacing)
+            return await self._results.write_async(name, record.as_bytes(), replacing=replacing)
+
+
+def _merged(record: Record | None, source: Source, stage: str, parts: dict[str, Any]) -> Record:
+    if record is None:
+        return Record(source=source, **parts)
+    # An image that failed before it was read whole has no digest yet.
+    sha256 = source.sha256 or record.source.sha256
+    return record.merged(
+        stage, parts | {"source": record.source.model_copy(update={"sha256": sha256})}
+    )
 
 
 @contextmanager

@@ -7,6 +7,8 @@ from enum import StrEnum
 from pixmill.stages import Stage
 
 UNKNOWN = "-"
+# In place of a record's mark: the image is new, so there is no record to read.
+NO_RECORD = "none"
 
 
 class State(StrEnum):
@@ -56,7 +58,7 @@ class Outcome(StrEnum):
     FAILED = "failed"
     SKIPPED = "skipped"
     DELETED = "deleted"
-    # A caption that was kept came back, so no model ran.
+    # A result that was kept came back into use, so no model ran.
     RESTORED = "restored"
     # A vector that is out of use was dropped from the record, and no model ran.
     TRIMMED = "trimmed"
@@ -64,14 +66,14 @@ class Outcome(StrEnum):
     UNCHANGED = "unchanged"
 
 
-@dataclass(frozen=True, kw_only=True)
+@dataclass(kw_only=True, slots=True)
 class Entry:
     key: str
     state: State
     stage: Stage
     priority: Priority
     mode: Mode
-    # How often it was tried alone and its process did not live to tell.
+    # How often it was tried alone and the try never ended.
     tries: int
     # How often in a row storage has failed for it.
     stalls: int
@@ -79,7 +81,7 @@ class Entry:
     models_digest: str
     # When it arrived or, once it is no longer pending, when it ended. Redis's clock, in seconds.
     time: float
-    # The mark of its record as the last worker left it, or UNKNOWN.
+    # The mark of its record as the last worker left it, or UNKNOWN, or NO_RECORD.
     record: str
     # The version last heard of. Only the image bucket knows the current one.
     etag: str
@@ -110,7 +112,7 @@ class Entry:
 
 @dataclass(frozen=True, kw_only=True)
 class ObjectChange:
-    """News of an image, from an event or a listing."""
+    """A version of an object, as an event or a listing reports it."""
 
     key: str
     # None if it may have been deleted.

@@ -1,30 +1,25 @@
-"""What Redis knows of the index. In the ledger's namespace:
+"""What Redis knows of the index. `index_queue.lua` maps the queue's keys. There are also:
 
-unindexed:<lane>  zset    image keys whose records may have changed, by when they first did
-index:taken       hash    key -> the token of the batch that has it, unless it has changed since
-index             hash    compared: when the index was last compared with the records
-                          epoch: a token that is dropped when the index is doubted
-                          updates: how many keys have been through
-                          untidy: 1 while its files may hold what was deleted or replaced
-index:error       string  why the last update failed
-index:readers     zset    those who are reading at length, by when they are given up on
-index:writing     string  the turn to change the table
-index:upkeep      string  the turn to look after it
+index:error    string  why the last update failed
+index:readers  zset    long readers of the table, by when they are given up on
+index:writing  string  the lock on changing the table
+index:upkeep   string  the lock on its maintenance
 
 Times are milliseconds by Redis's clock.
 """
 
 import uuid
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from pathlib import Path
 from typing import Any
 
+from pydantic_core import from_json
 from redis import Redis
+from redis.client import NEVER_DECODE
 
 from pixmill.state.lock import RedisLock
+from pixmill.state.script import Script
 
-SCRIPT = Path(__file__).with_name("index_queue.lua").read_text()
 # A reader that makes no progress for this long no longer keeps old versions from being pruned.
 READER_SECONDS = 3600
 ERROR_SECONDS = 30
@@ -33,7 +28,7 @@ ERROR_SECONDS = 30
 class IndexQueue:
     def __init__(self, redis: Redis, namespace: str, *, lease: float) -> None:
         self._redis: Any = redis
-        self._script = redis.register_script(SCRIPT)
+        self._call = Script(redis, namespace)
         self._priorities = [f"{namespace}unindexed:{priority}" for priority in ("live", "backfill")]
         self._state = f"{namespace}index"
         self.writing = RedisLock(redis, f"{self._state}:writing", seconds=lease)
@@ -43,19 +38,24 @@ class IndexQueue:
         seconds, microseconds = self._redis.time()
         return int(seconds * 1000 + microseconds // 1000)
 
-    def _call(self, operation: str, token: str, *arguments: str | int) -> Any:
-        keys = [*self._priorities, f"{self._state}:taken", self._state]
-        return self._script(keys=keys, args=[operation, token, *arguments])
-
     def add(self, keys: Sequence[str]) -> None:
+        """Have the records of these images read again."""
         if keys:
-            self._call("add", "", *keys)
+            self._call("index_add", list(set(keys)))
 
-    def take(self, token: str, most: int) -> list[str]:
-        return list(self._call("take", token, most))
+    def take(self, token: str, most: int) -> dict[str, str]:
+        """The most urgent keys, each with the id of its last change."""
+        return dict(from_json(self._call("index_take", token, most)))
 
-    def done(self, token: str, keys: Sequence[str]) -> None:
-        self._call("done", token, *keys)
+    def rows(self, changes: Iterable[str]) -> Iterator[tuple[str, bytes]]:
+        """The rows that workers handed over with these changes, where Redis still has them."""
+        ids = list(changes)
+        names = [f"{self._state}:rows:{one}" for one in ids]
+        found = self._redis.execute_command("MGET", *names, **{NEVER_DECODE: True})
+        return ((one, rows) for one, rows in zip(ids, found, strict=True) if rows)
+
+    def done(self, token: str, taken: Mapping[str, str]) -> None:
+        self._call("index_done", token, list(taken), list(taken.values()))
         self._redis.delete(f"{self._state}:error")
 
     def has_any(self, keys: Sequence[str]) -> bool:
@@ -91,7 +91,7 @@ class IndexQueue:
         return int(self._redis.hget(self._state, "updates") or 0)
 
     def compared(self) -> int | None:
-        """None while the index may lack records that the backlog does not name."""
+        """None while the index may lack records that the queue does not name."""
         moment = self._redis.hget(self._state, "compared")
         return None if moment is None else int(moment)
 
@@ -101,7 +101,7 @@ class IndexQueue:
         self._redis.hsetnx(self._state, "epoch", uuid.uuid4().hex)
         epoch = self._redis.hget(self._state, "epoch")
         yield
-        self._call("compared", epoch or "")
+        self._call("index_compared", epoch or "")
 
     def mark_unverified(self) -> None:
         self._redis.hdel(self._state, "compared", "epoch")
@@ -124,12 +124,12 @@ class IndexQueue:
         """Keep old versions of the table. Call what this yields as the reading goes on."""
         key, name = f"{self._state}:readers", uuid.uuid4().hex
 
-        def go_on() -> None:
+        def renew() -> None:
             self._redis.zadd(key, {name: self.now_ms() + 1000 * READER_SECONDS})
 
-        go_on()
+        renew()
         try:
-            yield go_on
+            yield renew
         finally:
             self._redis.zrem(key, name)
 

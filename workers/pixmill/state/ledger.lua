@@ -1,141 +1,145 @@
 -- The ledger: which version of which image still needs what, who holds it until when, and how
--- often it was tried. Every change is one call of one script, so it happens whole or not at all.
--- That script is this file, which moves single entries, followed by operations.lua.
+-- often it was tried. This file loads, changes and saves entries. operations.lua uses it.
 --
--- KEYS[1] is the namespace, ARGV[1] the operation, and the rest its arguments. In the namespace:
---
---   images                 hash   image key -> entry (FIELDS, joined by spaces)
---   waiting:<stage>:<lane> zset   image key, by when it arrived. A claim takes the lanes in order
---   later                  zset   waiting image keys that storage refused, by when to try again
---   leases                 zset   batch id, by when its lease ends
---   batch:<id>             set    the image keys that the batch still holds
---   counts                 hash   <state>:<stage> -> how many entries
---   outcomes               hash   <stage>:<outcome> -> how many so far, for Prometheus
---   tallies                hash   the same for events, missed (by events), and failed:<code>;
---                                 and unheard: listings that found some missed since the last event
---   failures               hash   image key -> the failure as JSON, for failed entries
---   unindexed:<lane>       zset   image keys whose records the index may lack (index/backlog.py)
---   control                hash   a copy of the stored config: revision, config, plan, since,
---                                 paused, rate. Also allowance:<stage> (the rate limit's clock),
---                                 what the last whole listing found: listed, unscanned; and for
---                                 the last cancel: sweep (set until it is through), cancelled
---   listing                string the token of the listing under way or just done. Absent: one is due
---
--- Times are milliseconds by Redis's clock.
+--   images                      hash    image key -> entry (the fields in `save`, joined by spaces)
+--   waiting:<stage>:<priority>  zset    image keys, by when they arrived
+--   later                       zset    waiting keys that storage failed for, by when to try again
+--   leases                      zset    batch names, by when their leases end
+--   batch:<name>                set     the image keys that the batch holds
+--   counts                      hash    <state>:<stage> -> how many entries
+--   outcomes                    hash    <stage>:<outcome> -> how many so far, for Prometheus
+--   tallies                     hash    the same for events, missed (by events) and failed:<code>;
+--                                       unheard: listings that found some since the last event
+--   failures                    hash    image key -> the failure as JSON, for failed entries
+--   listing                     string  the token of the running or last listing. Absent: one is due
+--   control                     hash    a copy of the stored config: revision, config, since, paused,
+--                                       rate, scope, coverage, and plan (the models' digest);
+--                                       allowance:<stage>: the rate limit's clock;
+--                                       listed, unscanned: the result of the last whole listing;
+--                                       adopted: set while every record is known to have an entry;
+--                                       sweep (set until it is done), cancelled: the last cancel
 
-local ns = KEYS[1]
-local FIELDS =
-  {'state', 'stage', 'lane', 'mode', 'tries', 'stalls', 'again', 'plan', 'time', 'record', 'etag'}
-local LANES = {'suspect', 'live', 'backfill'}
-local UNKNOWN = '-'
+local PRIORITIES = {'suspect', 'live', 'backfill'}
+-- As in entries.py.
+local UNKNOWN, NO_RECORD, VERIFY = '-', 'none', 'look'
+local PATTERN = '^' .. string.rep('(%S+) ', 10) .. '(.*)$'
 
-local clock = redis.call('TIME')
-local now = clock[1] * 1000 + math.floor(clock[2] / 1000)
-local plan, since, paused, rate, sweep =
-  unpack(redis.call('HMGET', ns .. 'control', 'plan', 'since', 'paused', 'rate', 'sweep'))
-local is_halted = not plan or paused == '1' or sweep
+local digest, since, paused, rate, sweep, adopted = unpack(
+  redis.call('HMGET', ns .. 'control', 'plan', 'since', 'paused', 'rate', 'sweep', 'adopted'))
+local is_halted = not digest or paused == '1' or sweep
 
-local function waiting(stage, lane) return ns .. 'waiting:' .. stage .. ':' .. lane end
+local function waiting(stage, priority) return ns .. 'waiting:' .. stage .. ':' .. priority end
 
--- Takes an entry out of the counts and the lanes. `put` must follow, unless the image is gone.
-local function take(key, entry)
-  redis.call('HINCRBY', ns .. 'counts', entry.state .. ':' .. entry.stage, -1)
-  if entry.state == 'waiting' then
-    redis.call('ZREM', waiting(entry.stage, entry.lane), key)
-    redis.call('ZREM', ns .. 'later', key)
-  elseif entry.state == 'failed' then
-    redis.call('HDEL', ns .. 'failures', key)
+-- An entry for each key, the same one for a key that is repeated. An absent one has no state.
+local function load(keys)
+  local entries, by_key = {}, {}
+  for i, text in ipairs(hmget(ns .. 'images', keys)) do
+    local state, stage, priority, mode, tries, stalls, again, models, time, record, etag =
+      string.match(text or '', PATTERN)
+    entries[i] = by_key[keys[i]] or {
+      key = keys[i], state = state, stage = stage, priority = priority, mode = mode, tries = tries,
+      stalls = stalls, again = again, digest = models, time = time, record = record, etag = etag,
+      old_state = state, old_stage = stage, old_priority = priority, is_changed = false}
+    by_key[keys[i]] = entries[i]
   end
-  return entry
+  return entries
 end
 
-local function put(key, entry)
-  local values = {}
-  for i, field in ipairs(FIELDS) do values[i] = entry[field] end
-  local text = table.concat(values, ' ')
-  redis.call('HSET', ns .. 'images', key, text)
-  redis.call('HINCRBY', ns .. 'counts', entry.state .. ':' .. entry.stage, 1)
-  if entry.state == 'waiting' then
-    redis.call('ZADD', waiting(entry.stage, entry.lane), entry.time, key)
-  end
-  return text
+-- A table that makes an empty list for a name on first use.
+local function lists()
+  return setmetatable({}, {__index = function(all, name) all[name] = {} return all[name] end})
 end
 
-local PATTERN = '^' .. string.rep('(%S+) ', #FIELDS - 1) .. '(.*)$'
+local function add_counts(hash, counts)
+  for field, count in pairs(counts) do redis.call('HINCRBY', ns .. hash, field, count) end
+end
 
-local function get(key)
-  local text = redis.call('HGET', ns .. 'images', key)
-  if not text then return nil end
-  local entry = {}
-  for i, value in ipairs({string.match(text, PATTERN)}) do entry[FIELDS[i]] = value end
-  return entry
+local function count(counts, field, change) counts[field] = (counts[field] or 0) + change end
+
+-- Stores the entries that are changed, and moves them among the counts and the queues.
+-- One with no state is deleted. One with `due` is postponed until then.
+local function save(entries)
+  local counts, texts, gone, failures, mended = {}, {}, {}, {}, {}
+  local dequeued, queued = lists(), lists()
+  for _, e in ipairs(entries) do
+    if e.is_changed then
+      e.is_changed = false
+      if e.old_state then count(counts, e.old_state .. ':' .. e.old_stage, -1) end
+      if e.old_state == 'failed' then append(mended, e.key) end
+      if e.old_state == 'waiting' then
+        append(dequeued[waiting(e.old_stage, e.old_priority)], e.key)
+        if e.state ~= 'held' then append(dequeued[ns .. 'later'], e.key) end
+      end
+      if e.state then
+        e.text = table.concat({e.state, e.stage, e.priority, e.mode, e.tries, e.stalls, e.again,
+                               e.digest, e.time, e.record, e.etag}, ' ')
+        append(texts, e.key, e.text)
+        count(counts, e.state .. ':' .. e.stage, 1)
+      else
+        append(gone, e.key)
+      end
+      if e.state == 'failed' then append(failures, e.key, e.failure) end
+      if e.state == 'waiting' then
+        append(queued[e.due and ns .. 'later' or waiting(e.stage, e.priority)], e.due or e.time, e.key)
+      end
+    end
+  end
+  for queue, keys in pairs(dequeued) do bulk(keys, 'ZREM', queue) end
+  for queue, scored in pairs(queued) do bulk(scored, 'ZADD', queue) end
+  bulk(texts, 'HSET', ns .. 'images')
+  bulk(gone, 'HDEL', ns .. 'images')
+  bulk(mended, 'HDEL', ns .. 'failures')
+  bulk(failures, 'HSET', ns .. 'failures')
+  add_counts('counts', counts)
 end
 
 -- Every image starts at the first stage, which passes it on at once if its record has that part.
-local function start(key, lane, mode, time, etag)
-  put(key, {state = 'waiting', stage = 'analyze', lane = lane, mode = mode, tries = 0, stalls = 0,
-            again = 0, plan = plan or UNKNOWN, time = time, record = UNKNOWN, etag = etag})
+local function start(entry, priority, mode, time, etag)
+  entry.state, entry.stage, entry.priority, entry.mode = 'waiting', 'analyze', priority, mode
+  entry.tries, entry.stalls, entry.again, entry.digest = '0', '0', '0', digest or UNKNOWN
+  entry.time, entry.record, entry.etag, entry.is_changed = time, UNKNOWN, etag, true
 end
 
--- One worker at a time has an image: a held one starts again only when its holder is through.
-local function restart(key, entry, lane, mode, time, etag)
-  local pending = entry.state == 'waiting' or entry.state == 'held'
-  if pending then
-    if mode == 'look' or (mode == 'work' and entry.mode ~= 'look') then
+local function is_pending(entry) return entry.state == 'waiting' or entry.state == 'held' end
+
+-- One worker at a time holds an image, so a held one starts again only when its holder is done.
+local function restart(entry, priority, mode, time, etag)
+  if is_pending(entry) then
+    if mode == VERIFY or (mode == 'work' and entry.mode ~= VERIFY) then
       mode = entry.mode
-    elseif entry.mode ~= 'work' and entry.mode ~= 'look' and entry.mode ~= mode then
-      mode = 'redo' -- which covers both orders
+    elseif entry.mode ~= 'work' and entry.mode ~= VERIFY and entry.mode ~= mode then
+      mode = 'redo' -- which covers both requests
     end
-    if lane == 'backfill' then lane, time = entry.lane, entry.time end
+    if priority == 'backfill' then priority, time = entry.priority, entry.time end
   end
-  take(key, entry)
   if entry.state == 'held' then
-    entry.again, entry.lane, entry.mode, entry.etag = 1, lane, mode, etag
-    put(key, entry)
+    entry.again, entry.priority, entry.mode, entry.etag = '1', priority, mode, etag
+    entry.is_changed = true
   else
-    start(key, lane, mode, time, etag)
+    start(entry, priority, mode, time, etag)
   end
 end
 
 -- Whether the entry was worked on, or passed on, under other models than those in use.
 local function is_stale(entry)
   local unstarted = entry.state == 'waiting' and entry.stage == 'analyze'
-  return entry.plan ~= plan and not unstarted and entry.state ~= 'skipped'
+  return entry.digest ~= digest and not unstarted and entry.state ~= 'skipped'
 end
 
 local function is_taken_in(entry)
-  return entry and entry.state ~= 'cancelled' and entry.mode ~= 'look'
+  return entry.state and entry.state ~= 'cancelled' and entry.mode ~= VERIFY
 end
 
-local function tell_index(key, lane)
-  redis.call('ZADD', ns .. 'unindexed:' .. (lane == 'live' and lane or 'backfill'), 'NX', now, key)
-  redis.call('HDEL', ns .. 'index:taken', key)
+-- A request to verify lets a model run only for an image that was taken in and is not cancelled.
+local function revisit(entry, mode)
+  if mode == VERIFY and is_taken_in(entry) then mode = 'work' end
+  restart(entry, 'backfill', mode, NOW, entry.etag or UNKNOWN)
 end
 
--- Returns a held entry to the waiting, in `lane`. Its holder may have written, and never said so.
-local function give_back(key, entry, lane)
-  tell_index(key, entry.lane)
-  take(key, entry)
-  if entry.again == '1' then
-    start(key, lane, entry.mode, entry.time, entry.etag)
-  else
-    entry.state, entry.lane = 'waiting', lane
-    put(key, entry)
-  end
-end
-
-local function end_batch(batch, blamed)
-  for _, key in ipairs(redis.call('SMEMBERS', ns .. 'batch:' .. batch)) do
-    local entry = get(key)
-    give_back(key, entry, blamed and 'suspect' or entry.lane)
-  end
-  redis.call('DEL', ns .. 'batch:' .. batch)
-  redis.call('ZREM', ns .. 'leases', batch)
-end
-
--- The entry, if `batch` holds it. The batch then lets go of it.
-local function let_go(batch, key)
-  if redis.call('SREM', ns .. 'batch:' .. batch, key) == 1 then return get(key) end
+-- Returns a held entry to the waiting. Its holder may have written a record without reporting it.
+local function hand_back(entry, priority)
+  if entry.again == '1' then return start(entry, priority, entry.mode, entry.time, entry.etag) end
+  entry.state, entry.priority, entry.record, entry.is_changed = 'waiting', priority, UNKNOWN, true
 end
 
 -- How many of `wanted` images the rate limit allows now. Up to a second's worth may be saved up.
@@ -146,3 +150,11 @@ local function allowed(stage, wanted)
   local function spend(count) redis.call('HSET', ns .. 'control', field, spent + count * each) end
   return math.min(wanted, math.floor((now - spent) / each + 1e-3)), spend
 end
+
+-- How many images are in a queue, and how long the oldest has waited.
+local function queue_size(queue)
+  local oldest = redis.call('ZRANGE', queue, 0, 0, 'WITHSCORES')[2]
+  if not oldest then return 0, 0 end
+  return redis.call('ZCARD', queue), math.max(0, now - oldest)
+end
+

@@ -1,21 +1,21 @@
-"""The ledger in Redis. `ledger.lua` maps its keys, and `operations.lua` makes every change."""
+"""The ledger in Redis. `ledger.lua` maps its keys."""
 
 import re
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import lru_cache
-from pathlib import Path
 from typing import Any
 
+from pydantic_core import from_json
 from redis import Redis
 
 from pixmill.results.config import Config
 from pixmill.results.records import Failure
 from pixmill.stages import Stage
 from pixmill.state.entries import UNKNOWN, Entry, Mode, ObjectChange, Outcome, Priority, State
+from pixmill.state.script import Script
 
-SCRIPT = "".join(Path(__file__).with_name(n).read_text() for n in ("ledger.lua", "operations.lua"))
 PAGE = 1000
 
 
@@ -24,26 +24,42 @@ class OutdatedConfig(Exception):
 
 
 @dataclass(frozen=True, kw_only=True)
+class ClaimLimits:
+    """Which images a process will take."""
+
+    most: int
+    # A short backlog is shared among this many processes, but in batches of at least `fewest`.
+    processes: int = 1
+    fewest: int = 1
+    # Fewer than `most` are claimed only once the oldest has waited this long, in seconds.
+    wait: float = 0
+    # Only a process with no other batch is given a suspect.
+    is_idle: bool = True
+    live_only: bool = False
+
+
+@dataclass(kw_only=True, slots=True)
 class Completion:
-    """Where an image goes when a stage is through with it."""
+    """Where an image goes when a stage has finished with it."""
 
     state: State
     stage: Stage
     outcome: Outcome
-    # The version that the worker saw.
+    # The version that the worker saw, and the mark of the record that it left.
     etag: str = UNKNOWN
     record: str = UNKNOWN
     failure: Failure | None = None
+
+    def as_list(self) -> list[str]:
+        failure = [self.failure.model_dump_json(), self.failure.code] if self.failure else []
+        return [self.state, self.stage, self.outcome, self.etag, self.record, *failure]
 
 
 class Ledger:
     def __init__(self, redis: Redis, namespace: str) -> None:
         self._redis: Any = redis
-        self._script = redis.register_script(SCRIPT)
+        self._call = Script(redis, namespace)
         self.namespace = namespace
-
-    def _call(self, operation: str, *arguments: str | float) -> Any:
-        return self._script(keys=[self.namespace], args=[operation, *arguments])
 
     # Taking images in
 
@@ -56,19 +72,17 @@ class Ledger:
         known_only: bool = False,
     ) -> tuple[int, int]:
         """Returns how many now need work, and how many new ones `known_only` left out."""
-        triples = (
-            value
-            for one in changes
-            for value in (one.key, one.etag or UNKNOWN, _ms(one.time) if one.time else "")
-        )
-        counts = self._call("admit", config.intake.since, priority, int(known_only), *triples)
+        keys, etags = [one.key for one in changes], [one.etag or UNKNOWN for one in changes]
+        times = [str(_ms(one.time)) if one.time else "" for one in changes]
+        since = config.intake.since
+        counts = self._call("admit", since, priority, int(known_only), keys, etags, times)
         if counts is None:
             raise OutdatedConfig
         return counts[0], counts[1]
 
     def revisit(self, keys: Sequence[str], mode: Mode) -> None:
         if keys:
-            self._call("revisit", mode, *keys)
+            self._call("revisit", mode, list(keys))
 
     def tally_events(self, count: int) -> None:
         if count:
@@ -85,7 +99,7 @@ class Ledger:
         """Carry out the last cancel, unless that is done. Any number of callers may at once."""
         if token := self._redis.hget(f"{self.namespace}control", "sweep"):
             for page in self._scan("images", ""):
-                self._call("cancel", token, *page)
+                self._call("cancel", token, list(page))
             self._call("end_sweep", token)
 
     def cancelled(self) -> int:
@@ -101,43 +115,48 @@ class Ledger:
     # Holding a batch
 
     def claim(
-        self,
-        batch: str,
-        stage: Stage,
-        *,
-        models_digest: str,
-        most: int,
-        processes: int,
-        lease: float,
+        self, batch: str, stage: Stage, limits: ClaimLimits, *, models_digest: str, lease: float
     ) -> list[Entry]:
-        flat = self._call("claim", batch, stage, models_digest, most, processes, _ms(lease))
+        """The most urgent images that wait for `stage`, all of one priority."""
+        flat = from_json(
+            self._call("claim", batch, stage, models_digest, _ms(lease), limits) or "[]"
+        )
         return [Entry.parse(key, text) for key, text in zip(flat[::2], flat[1::2], strict=True)]
 
     def renew(self, batch: str, lease: float) -> bool:
         return bool(self._call("renew", batch, _ms(lease)))
 
-    def holds(self, batch: str, key: str) -> bool:
-        return bool(self._redis.sismember(f"{self.namespace}batch:{batch}", key))
+    def held(self, batch: str) -> set[str]:
+        return set(self._redis.smembers(f"{self.namespace}batch:{batch}"))
 
-    def attempt(self, batch: str, key: str) -> None:
-        self._call("attempt", batch, key)
+    def attempt(self, batch: str) -> None:
+        self._call("attempt", batch)
 
-    def complete(self, batch: str, key: str, completion: Completion) -> float | None:
-        """Returns the seconds since the image arrived, or None if the batch no longer held it."""
-        failed = completion.failure
-        failure = (failed.model_dump_json(), failed.code) if failed else ("", "")
-        where = (completion.state, completion.stage, completion.outcome)
-        age = self._call("settle", batch, key, *where, completion.etag, completion.record, *failure)
-        return None if age is None else float(age) / 1000
+    def complete(
+        self,
+        batch: str,
+        completed: Mapping[str, Completion],
+        *,
+        postponed: Mapping[str, float] = {},
+        suspects: Collection[str] = (),
+        rows: bytes = b"",
+    ) -> tuple[float, set[str]]:
+        """End a batch, hand back the images that are not named, and queue `rows` for the index.
 
-    def postpone(self, batch: str, key: str, seconds: float, *, to_back: bool = False) -> None:
-        self._call("postpone", batch, key, _ms(seconds), int(to_back))
-
-    def suspect(self, batch: str, key: str) -> None:
-        self._call("suspect", batch, key)
+        Returns the time, and those of `completed` that the batch no longer held.
+        """
+        now, late = self._call(
+            "complete",
+            batch,
+            {key: one.as_list() for key, one in completed.items()},
+            {key: _ms(seconds) for key, seconds in postponed.items()},
+            dict.fromkeys(suspects, True),
+            rows,
+        )
+        return now / 1000, set(late)
 
     def release(self, batch: str) -> None:
-        self._call("release", batch)
+        self.complete(batch, {})
 
     def batches(self) -> list[str]:
         return list(self._redis.zrange(f"{self.namespace}leases", 0, -1))
@@ -148,18 +167,11 @@ class Ledger:
     # The copy of the config, and listings
 
     def mirror(self, config: Config) -> None:
-        intake, models_digest = config.intake, config.models.models_digest
-        scope = models_digest + intake.model_dump_json(exclude={"paused", "rate"})
-        limits = (int(intake.paused), intake.rate or "")
-        self._call(
-            "mirror",
-            config.revision,
-            config.model_dump_json(),
-            models_digest,
-            intake.since,
-            *limits,
-            scope,
-        )
+        intake, digest = config.intake, config.models.models_digest
+        scope = digest + intake.model_dump_json(exclude={"paused", "rate"})
+        coverage = intake.model_dump_json(include={"include", "exclude"})
+        fields = (digest, intake.since, int(intake.paused), intake.rate or "", scope, coverage)
+        self._call("mirror", config.revision, config.model_dump_json(), *fields)
 
     def config(self) -> Config | None:
         text = self._redis.hget(f"{self.namespace}control", "config")
@@ -169,18 +181,18 @@ class Ledger:
         models_digest: str | None = self._redis.hget(f"{self.namespace}control", "plan")
         return models_digest
 
-    def call_for_listing(self) -> None:
-        self._call("call_for_listing")
+    def call_for_listing(self, *, may_lack_entries: bool = False) -> None:
+        """If Redis may have lost entries, no image counts as new until the records are listed."""
+        self._call("call_for_listing", int(may_lack_entries))
 
     def begin_listing(self, token: str, seconds: float) -> bool:
-        """Take the turn to list, if a listing is due."""
+        """Take the lease on listing, if a listing is due."""
         return bool(self._redis.set(f"{self.namespace}listing", token, nx=True, px=_ms(seconds)))
 
-    def keep_listing(self, token: str, seconds: float) -> bool:
-        return bool(self._call("keep_listing", token, _ms(seconds)))
-
-    def end_listing(self, token: str, *, next_in: float, unscanned: int) -> None:
-        self._call("keep_listing", token, _ms(next_in), unscanned)
+    def keep_listing(self, token: str, seconds: float, **findings: int) -> bool:
+        """Renew that lease, and store `findings` unless it is lost."""
+        fields = (value for pair in findings.items() for value in pair)
+        return bool(self._call("keep_listing", token, _ms(seconds), *fields))
 
     def last_listing(self) -> tuple[bool, int]:
         """Whether one has ended since it was last called for, and how many images it left out."""

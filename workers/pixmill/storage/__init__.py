@@ -2,7 +2,7 @@
 
 from pixmill.storage.bucket import Bucket, WaitOut
 from pixmill.storage.errors import Conflict, Missing, RefusalCode, Refused, Unlisted
-from pixmill.storage.objects import Access, Body, EventRule, Version
+from pixmill.storage.objects import Access, Body, EventRule, Version, read_body
 
 __all__ = [
     "Access",
@@ -16,4 +16,5 @@ __all__ = [
     "Unlisted",
     "Version",
     "WaitOut",
+    "read_body",
 ]

@@ -1,6 +1,7 @@
-"""One bucket's objects."""
+"""One bucket's objects. The asynchronous methods try obstore first, and the rest use boto3."""
 
-import io
+import asyncio
+import math
 import re
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, contextmanager, suppress
@@ -11,14 +12,16 @@ from typing import IO, TYPE_CHECKING, Any
 from botocore.exceptions import NoCredentialsError
 
 from pixmill.errors import Unavailable
+from pixmill.storage.concurrency import run
 from pixmill.storage.errors import Conflict, Missing, Refused, Unlisted, translating
-from pixmill.storage.objects import Access, Body, EventRule, Version
+from pixmill.storage.objects import Access, Body, Download, EventRule, Version, read_body
 from pixmill.storage.obstore_client import ObstoreClient
 
 if TYPE_CHECKING:
     from botocore.session import Session
     from mypy_boto3_s3 import S3Client
 
+JSON = "application/json"
 EVENTS = ["s3:ObjectCreated:*", "s3:ObjectRemoved:*"]
 _ILLEGAL_KEY = ("XMinioInvalidObjectName", "XMinioInvalidResourceName", "KeyTooLongError")
 
@@ -87,12 +90,17 @@ class Bucket:
             position, failures = {"ContinuationToken": reply["NextContinuationToken"]}, 0
 
     def version(self, key: str, *, is_hasty: bool = False) -> Version:
+        return run(self.version_async(key, is_hasty=is_hasty))
+
+    async def version_async(self, key: str, *, is_hasty: bool = False) -> Version:
         """The object's current version, even if its bytes may not be read.
 
         If `is_hasty`, a missing bucket may pass for a missing object. That saves two requests.
         """
-        if version := self._obstore.version(key, is_hasty=is_hasty):
-            return version
+        version = await self._obstore.version(key, is_hasty=is_hasty)
+        return version or await asyncio.to_thread(self._head, key)
+
+    def _head(self, key: str) -> Version:
         try:
             with self._translating(key):
                 return _version(key, self._s3.head_object(Bucket=self.name, Key=key))
@@ -120,9 +128,6 @@ class Bucket:
     @contextmanager
     def open(self, key: str, *, first: int | None = None) -> Iterator[tuple[Version, Body]]:
         """The object's bytes, or only the `first` so many of one that is not empty."""
-        if not first and (whole := self._obstore.read(key)):
-            yield whole[0], io.BytesIO(whole[1])
-            return
         span: dict[str, Any] = {"Range": f"bytes=0-{first - 1}"} if first else {}
         with self._translating(key):
             reply = self._s3.get_object(Bucket=self.name, Key=key, **span)
@@ -132,8 +137,43 @@ class Bucket:
                 reply["Body"].close()
 
     def read(self, key: str) -> tuple[Version, bytes]:
-        with self.open(key) as (version, body):
-            return version, body.read()
+        version, data = run(self.read_async(key))
+        return version, bytes(data or b"")
+
+    async def read_async(
+        self, key: str, *, most: float = math.inf, seconds: float = math.inf
+    ) -> Download:
+        """The bytes are None if there are more than `most`, and are then not downloaded."""
+
+        def read() -> Download:
+            with self.open(key) as (version, body):
+                return version, read_body(body, seconds=seconds) if version.size <= most else None
+
+        download = await self._obstore.read(key, most=most)
+        if download and (download[1] is not None or download[0].size > most):
+            return download
+        return await asyncio.to_thread(read)
+
+    async def read_start_async(self, key: str, size: int) -> tuple[Version, bytes]:
+        """The first `size` bytes."""
+
+        def read() -> tuple[Version, bytes]:
+            if not (version := self._head(key)).size:
+                return version, b""
+            with self.open(key, first=size) as (version, body):
+                return version, body.read(size)
+
+        if download := await self._obstore.read(key, most=size, first=size):
+            return download[0], bytes(download[1] or b"")
+        return await asyncio.to_thread(read)
+
+    async def write_async(
+        self, key: str, body: bytes, *, replacing: str | None, content_type: str = JSON
+    ) -> str:
+        """As `write`."""
+        options: Any = {"replacing": replacing, "content_type": content_type}
+        etag = await self._obstore.write(key, body, **options)
+        return etag or await asyncio.to_thread(self.write, key, body, **options)
 
     def write(
         self,
@@ -141,14 +181,10 @@ class Bucket:
         body: bytes | IO[bytes],
         *,
         replacing: str | None,
-        content_type: str = "application/json",
+        content_type: str = JSON,
         sha256: str | None = None,
     ) -> str:
         """Write only if the object's ETag is `replacing`, or if that is None and there is none."""
-        if isinstance(body, bytes) and not sha256:
-            etag = self._obstore.write(key, body, replacing=replacing, content_type=content_type)
-            if etag:
-                return etag
         options: dict[str, Any] = (
             {"IfMatch": f'"{replacing}"'} if replacing else {"IfNoneMatch": "*"}
         )

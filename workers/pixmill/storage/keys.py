@@ -7,6 +7,8 @@ import re
 MAX_KEY_BYTES = 1024
 MAX_SEGMENT_BYTES = 255
 SUFFIX = ".json"
+# Most keys, which need no closer check.
+_ORDINARY = re.compile(r"\w[\w .()+,-]*(?:/\w[\w .()+,-]*)*", re.ASCII)
 
 
 def as_key(name: str) -> str:
@@ -38,7 +40,7 @@ def image_key(bucket: str, name: str) -> str | None:
 
 def is_plain(key: str) -> bool:
     """Whether S3 servers, MinIO being the strictest, store and list `key` as it is."""
-    return (
+    return bool(len(key) <= MAX_SEGMENT_BYTES and _ORDINARY.fullmatch(key)) or (
         len(key.encode()) <= MAX_KEY_BYTES
         and all(len(segment.encode()) <= MAX_SEGMENT_BYTES for segment in key.split("/"))
         and all(segment.strip() not in ("", ".", "..") for segment in re.split(r"[/\\]", key))

@@ -1,7 +1,12 @@
-"""What is known of an object, and of the way to it."""
+"""Versions of objects, their bytes, and what it takes to reach them."""
 
+import time
 from dataclasses import dataclass, field
 from typing import Protocol
+
+from pixmill.errors import Unavailable
+
+CHUNK_BYTES = 2**18
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -18,8 +23,22 @@ class Version:
     sha256: str | None = None
 
 
+# An object's version, and its bytes unless there are too many.
+Download = tuple[Version, memoryview | None]
+
+
 class Body(Protocol):
     def read(self, amt: int | None = None, /) -> bytes: ...
+
+
+def read_body(body: Body, *, seconds: float, start: bytes = b"") -> memoryview:
+    """`start`, then the rest of `body`. Storage that takes over `seconds` counts as unavailable."""
+    deadline, data = time.monotonic() + seconds, bytearray(start)
+    while chunk := body.read(CHUNK_BYTES):
+        data += chunk
+        if time.monotonic() > deadline and len(chunk) == CHUNK_BYTES:
+            raise Unavailable(f"The download took over {seconds:g} s, half of PIXMILL_TIME_LIMIT.")
+    return memoryview(data)
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -1,12 +1,13 @@
-"""The three requests that each image costs, made by obstore for a tenth of boto3's CPU.
+"""The requests that each image costs, made by obstore: asynchronous, for a tenth of boto3's CPU.
 
 It takes only small objects with plain keys, and gives only plain answers. For anything else it
 returns None, and boto3 asks again: boto3 alone says what an error means.
 """
 
+import asyncio
 import logging
 import time
-from collections.abc import Callable
+from collections.abc import Awaitable, Callable
 from datetime import timedelta
 from functools import lru_cache
 from typing import Any, TypeVar
@@ -17,7 +18,7 @@ from obstore.store import S3Store
 from pixmill.errors import Unavailable
 from pixmill.storage.errors import Conflict, Missing
 from pixmill.storage.keys import is_plain
-from pixmill.storage.objects import Access, Version
+from pixmill.storage.objects import Access, Download, Version
 from pixmill_models.runtime.errors import first_line
 
 log = logging.getLogger(__name__)
@@ -26,71 +27,88 @@ Answer = TypeVar("Answer")
 # obstore's time limit is for a whole request, and a large object may rightly take longer.
 MOST_BYTES = 16 * 2**20
 SECONDS = 10
-# While storage fails, or cannot be reached this way, each request would be made twice.
-REST_SECONDS, FAILURES_BEFORE_REST = 10, 3
+# While obstore keeps failing it is left out for a while, or each request would be made twice.
+PAUSE_SECONDS, FAILURES_BEFORE_PAUSE = 10, 3
+# botocore renews temporary keys minutes before they end.
+ACCESS_SECONDS = 30
 
 
 class ObstoreClient:
     def __init__(self, bucket: str, access: Callable[[], Access]) -> None:
         self._bucket = bucket
         self._access = access
-        self._resting_until = 0.0
+        self._store: S3Store | None = None
+        self._store_until = self._paused_until = 0.0
         self._failures = 0
 
-    def version(self, key: str, *, is_hasty: bool = False) -> Version | None:
-        def head(store: Any) -> Version:
+    async def version(self, key: str, *, is_hasty: bool = False) -> Version | None:
+        async def head(store: Any) -> Version:
             try:
-                return _version(key, store.get(key, options={"head": True}))
+                return _version(key, await store.get_async(key, options={"head": True}))
             except FileNotFoundError:
                 if is_hasty:
                     raise Missing(f"There is no s3://{self._bucket}/{key}.") from None
                 raise
 
-        return self._try(key, head)
+        return await self._try(key, head)
 
-    def read(self, key: str) -> tuple[Version, bytes] | None:
-        def get(store: Any) -> tuple[Version, bytes] | None:
-            version = _version(key, reply := store.get(key))
-            return (version, bytes(reply.bytes())) if version.size <= MOST_BYTES else None
+    async def read(self, key: str, *, most: float, first: int | None = None) -> Download | None:
+        async def get(store: Any) -> Download:
+            reply = await store.get_async(key, options={"range": (0, first)} if first else None)
+            version = _version(key, reply)
+            is_small = first or version.size <= min(most, MOST_BYTES)
+            return version, memoryview(await reply.bytes_async()) if is_small else None
 
-        return self._try(key, get)
+        return await self._try(key, get)
 
-    def write(
+    async def write(
         self, key: str, body: bytes, *, replacing: str | None, content_type: str
     ) -> str | None:
-        def put(store: Any) -> str:
-            mode = {"e_tag": f'"{replacing}"'} if replacing else "create"
-            attributes = {"Content-Type": content_type}
-            reply = store.put(key, body, mode=mode, attributes=attributes, use_multipart=False)
+        async def put(store: Any) -> str:
+            reply = await store.put_async(
+                key,
+                body,
+                mode={"e_tag": f'"{replacing}"'} if replacing else "create",
+                attributes={"Content-Type": content_type},
+                use_multipart=False,
+            )
             return str(reply["e_tag"]).strip('"')
 
-        return self._try(key, put) if len(body) <= MOST_BYTES else None
+        return await self._try(key, put) if len(body) <= MOST_BYTES else None
 
-    def _try(self, key: str, request: Callable[[Any], Answer | None]) -> Answer | None:
-        if not is_plain(key) or time.monotonic() < self._resting_until:
+    async def _try(self, key: str, request: Callable[[Any], Awaitable[Answer]]) -> Answer | None:
+        now = time.monotonic()
+        if now < self._paused_until or not is_plain(key):
             return None
-        where = f"s3://{self._bucket}/{key}"
         try:
-            answer = request(_store(self._bucket, self._access()))
+            if now > self._store_until:
+                self._store = _store(self._bucket, await asyncio.to_thread(self._access))
+                self._store_until = now + ACCESS_SECONDS
+            answer = await request(self._store)
             self._failures = 0
             return answer
         except (exceptions.AlreadyExistsError, exceptions.PreconditionError) as error:
             if "<Code>PreconditionFailed</Code>" in str(error):
-                raise Conflict(f"{where} changed meanwhile.") from None
+                raise Conflict(f"s3://{self._bucket}/{key} changed meanwhile.") from None
         except FileNotFoundError as error:
             if "<Code>NoSuchKey</Code>" in str(error):
-                raise Missing(f"There is no {where}.") from None
+                raise Missing(f"There is no s3://{self._bucket}/{key}.") from None
         except exceptions.PermissionDeniedError:
             pass
         except (exceptions.BaseError, OSError, ValueError, Unavailable) as error:
-            self._failures += 1
-            if self._failures == FAILURES_BEFORE_REST:
-                log.info(
-                    "Using boto3, which costs more CPU, while obstore fails: %s", first_line(error)
-                )
-            if self._failures >= FAILURES_BEFORE_REST:
-                self._resting_until = time.monotonic() + REST_SECONDS
+            # An empty object has no first bytes, which is no fault of obstore's.
+            if "<Code>InvalidRange</Code>" not in str(error):
+                self._count_failure(error)
         return None
+
+    def _count_failure(self, error: Exception) -> None:
+        self._failures += 1
+        if self._failures == FAILURES_BEFORE_PAUSE:
+            log.info(
+                "Using boto3, which costs more CPU, while obstore fails: %s", first_line(error)
+            )
+        if self._failures >= FAILURES_BEFORE_PAUSE:
+            self._paused_until = time.monotonic() + PAUSE_SECONDS
 
 
 @lru_cache(maxsize=4)

@@ -1,18 +1,17 @@
-"""A process of the index queue. It takes batches of records, and may look after the index."""
+"""A process of the index queue. It writes batches of rows, and may maintain the index."""
 
 import logging
 import os
 import time
 from collections.abc import Callable
-from concurrent.futures import ThreadPoolExecutor
 
 from redis import RedisError
 
 from pixmill.app import App
 from pixmill.errors import PixmillError
 from pixmill.index.maintenance import Maintenance
+from pixmill.index.rebuilding import open_writer
 from pixmill.index.store import Index
-from pixmill.index.writer import THREADS, IndexWriter
 from pixmill.runtime.loops import backoff, repeat
 from pixmill.state.worker_registry import ANY_MODELS, REPORT_SECONDS, ProcessInfo
 from pixmill.worker.layout import Pool
@@ -27,7 +26,7 @@ class IndexProcess:
         self._app = app
         self._failed_batches = 0
         index = Index(app)
-        self._writer = IndexWriter(app, index, ThreadPoolExecutor(THREADS, "io"))
+        self._writer = open_writer(app, index)
         maintenance = Maintenance(app, index, self._writer)
         process = ProcessInfo(
             worker=pool.worker,
@@ -38,18 +37,18 @@ class IndexProcess:
             models_digest=ANY_MODELS,
         )
         repeat("Reporting", lambda: app.workers.report(process), every=REPORT_SECONDS)
-        repeat("Looking after the index", lambda: self._telling_errors(maintenance.run), every=1)
+        repeat("Maintaining the index", lambda: self._reporting_errors(maintenance.run), every=1)
 
     def take_batch(self, processes: int) -> None:
         try:
-            self._telling_errors(lambda: self._writer.feed(wait=False))
+            self._reporting_errors(lambda: self._writer.write_batch(wait=False))
             self._failed_batches = 0
         except (PixmillError, RedisError) as error:
             log.warning("Indexing: %s", error)
             time.sleep(backoff(self._failed_batches))
             self._failed_batches += 1
 
-    def _telling_errors(self, work: Callable[[], object]) -> None:
+    def _reporting_errors(self, work: Callable[[], object]) -> None:
         try:
             work()
         except PixmillError as error:

@@ -20,8 +20,13 @@ from pixmill_models.runtime.devices import Device, Gpu, find_gpus, has_nvidia_dr
 ANALYZE_BYTES = 2**30
 CAPTION_BYTES = 6 * 2**30
 CAPTION_THREADS = 4
-# The same for a process that feeds a GPU, there and in the machine's own memory.
-FEEDER_BYTES = 3 * 2**30
+# The same for a process that uses a GPU, there and in the machine's own memory.
+GPU_ANALYZE_BYTES = 3 * 2**30
+GPU_CAPTION_BYTES = 6 * 2**30
+# While one batch of a process is fetched or has the GPU, the others keep about two cores decoding.
+GPU_BATCHES, CORES_TO_A_GPU_PROCESS = 3, 2
+# With two, captions are limited by the GPU and not by decoding.
+MOST_GPU_CAPTION_PROCESSES = 2
 
 # In cgroups 2 and 1.
 MEMORY_LIMITS = [
@@ -46,14 +51,20 @@ class Pool(BaseModel):
     processes: int
     # For the network, in each process.
     threads: int
-    # For fetching, decoding and writing, in each process.
-    io_threads: int
+    # How many batches each process runs at once, and how many more if those are of new uploads.
+    batches: int
+    live_batches: int
     # Whether to leave the cores to the analyze pool beside it while that has work.
     yields: bool
 
     @property
     def name(self) -> str:
         return self.queue if self.gpu is None else f"{self.queue}-{self.gpu}"
+
+    @property
+    def stop_file(self) -> Path:
+        """Exists once the worker is stopping, so that its processes claim no more."""
+        return self.folder / "stopping"
 
     @property
     def device(self) -> Device:
@@ -115,7 +126,8 @@ def lay_out(
                 gpu=gpu.name if gpu else None,
                 processes=processes,
                 threads=max(1, machine.cores // processes // max(1, len(gpus))),
-                io_threads=16 if gpu else 4,
+                batches=GPU_BATCHES if gpu else 1 if queue is Queue.CAPTION else 2,
+                live_batches=int(bool(gpu) or queue is Queue.ANALYZE),
                 yields=not gpu and queue is Queue.CAPTION and Queue.ANALYZE in queues,
             )
             pools.append(pool)
@@ -123,14 +135,17 @@ def lay_out(
 
 
 def _processes(queue: Queue, machine: Machine, gpu: Gpu | None) -> int:
-    if queue is Queue.ANALYZE and gpu:
-        # The cores are what holds a GPU back. With two processes or more, one fetches its next
-        # batch while another runs. Half of the GPU's memory stays free, for captions.
-        share = min(machine.cores, machine.memory // FEEDER_BYTES) // len(machine.gpus)
-        return min(max(2, share), gpu.memory // 2 // FEEDER_BYTES)
+    if gpu:
+        # Half of the GPU's memory is for each stage.
+        cores, memory = (whole // len(machine.gpus) for whole in (machine.cores, machine.memory))
+        if queue is Queue.CAPTION:
+            fitting = min(gpu.memory, memory) // 2 // GPU_CAPTION_BYTES
+            return min(cores // 4, fitting, MOST_GPU_CAPTION_PROCESSES)
+        fitting = min(gpu.memory // 2, memory) // GPU_ANALYZE_BYTES
+        return min(-(-cores // CORES_TO_A_GPU_PROCESS), fitting)
     if queue is Queue.ANALYZE:
         # Processes of one thread each beat one process of many threads.
         return min(machine.cores, machine.memory // ANALYZE_BYTES)
-    if queue is Queue.CAPTION and not gpu:
+    if queue is Queue.CAPTION:
         return min(machine.cores // CAPTION_THREADS, machine.memory // CAPTION_BYTES)
     return 1

@@ -58,6 +58,7 @@ def run_worker(app: App, queues: list[Queue]) -> None:
                 has_loaded = has_loaded or _has_loaded(app, name, queues)
                 stop.wait(0.5)
         finally:
+            pools[0].stop_file.touch()
             supervisor.stop(*map(_title, pools))
             with suppress(RedisError):
                 _leave(app, name)

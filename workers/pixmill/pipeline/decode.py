@@ -1,0 +1,69 @@
+"""From downloaded files to the squares that the networks take, and the facts of a record."""
+
+import base64
+import time
+from collections import defaultdict
+from contextlib import suppress
+
+from pixmill.pipeline.batch import Batch, Item
+from pixmill.pipeline.fetch import Files
+from pixmill.pipeline.stage import LoadedStage
+from pixmill.results.records import ImageFacts
+from pixmill_models.decoding.preprocessing import Prepared, Preprocessor
+from pixmill_models.formats import BadImage
+from pixmill_models.pixels import Square
+from pixmill_models.runtime.memory import is_out_of_memory
+
+
+def decode(batch: Batch, stage: LoadedStage, files: Files) -> None:
+    """Each image is decoded once, for all the networks that need it."""
+    alike: defaultdict[frozenset[Square], Files] = defaultdict(dict)
+    for item, data in files.items():
+        alike[stage.squares_for(item)][item] = data
+    for squares, some in alike.items():
+        preprocessor = stage.preprocessor(squares, max_pixels=batch.settings.max_pixels)
+        try:
+            added = _add_all(batch, stage, preprocessor, some)
+        except Exception:
+            with suppress(RuntimeError):
+                preprocessor.finish()  # so that this thread's next batch finds it empty
+            raise
+        started = time.perf_counter()
+        prepared = preprocessor.finish()
+        if stage.tensor_device:
+            batch.metrics.steps["device"].observe(time.perf_counter() - started)
+        for item, one in zip(added, prepared, strict=True):
+            item.squares, item.facts = one.squares, _facts(one)
+
+
+def _add_all(
+    batch: Batch, stage: LoadedStage, preprocessor: Preprocessor, files: Files
+) -> list[Item]:
+    """Returns the images that were decoded. If that proves slow, the rest are left untried."""
+    added, until = [], time.perf_counter() + 2 * batch.settings.batch_seconds
+    for item, data in files.items():
+        started = time.perf_counter()
+        try:
+            preprocessor.add(data)
+            added.append(item)
+        except BadImage as error:
+            item.error = error.with_traceback(None)  # whose frames would keep the file's bytes
+        except Exception as error:
+            # A full or broken GPU is not the image's fault.
+            if is_out_of_memory(error) and not isinstance(error, MemoryError):
+                raise
+            stage.networks[0].try_out()
+            item.error = error
+        batch.metrics.steps["decode"].observe((now := time.perf_counter()) - started)
+        if batch.is_lost or now > until:
+            break
+    return added
+
+
+def _facts(image: Prepared) -> dict[str, object]:
+    if image.fingerprint is None:
+        return {}
+    facts = ImageFacts(
+        format=image.format, width=image.width, height=image.height, taken_at=image.taken_at
+    )
+    return {"image": facts, "fingerprint": base64.b64encode(image.fingerprint).decode()}
