@@ -37,8 +37,6 @@ class Parts:
     channels: int
     # False if the decoder must hold the whole picture at full size until the last scan.
     single_scan: bool
-    # One scan with Huffman codes, which every decoder reads.
-    is_baseline: bool
     exif: bytes | None
     icc_profile: bytes | None
     # The body of the segment that lists a multi-picture file's pictures.
@@ -79,7 +77,6 @@ def split(file: memoryview | bytes) -> Parts:
         size=(width, height),
         channels=channels,
         single_scan=sequential and scan_header[0] == channels,
-        is_baseline=frame_marker == _SEQUENTIAL_FRAMES[0] and scan_header[0] == channels,
         exif=next(iter(_bodies(segments, _APP1, b"Exif\0\0")), None),
         icc_profile=b"".join([piece[2:] for piece in icc_pieces]) or None,
         picture_index=next(iter(_bodies(segments, _APP2, b"MPF\0")), None),
