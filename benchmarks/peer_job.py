@@ -145,7 +145,8 @@ def timing(job: Job, *, embedded: int) -> Iterator[None]:
     store, started = open_store(os.environ, os.environ["PIXMILL_RESULTS_BUCKET"]), time.time()
     yield
     times, vectors = write_times(store, job.prefix), {}
-    for name in times:
+    # Ray also writes a marker for the folder.
+    for name in times.keys() - {job.prefix}:
         vectors |= _vectors_in(job, name, bytes(store.get(name).bytes()))
     rate = (len(vectors) - embedded) / (max(times.values()) - started)
     with job.path("draft").open("wb") as file:
