@@ -48,7 +48,7 @@ TITLES = {
     "daft-int8": "Daft, our int8",
 }
 _TORCH = [
-    {"actors": actors, "batch_size": size} for actors, size in ((CORES, 4), (CORES, 8), (1, 8))
+    {"actors": actors, "batch_size": size} for actors, size in ((CORES, 8), (CORES, 4), (1, 8))
 ]
 _INT8 = [{"actors": CORES, "batch_size": size, "int8": True} for size in (2, 8)]
 # The settings to try for each contender. Without trials it gets the first.
