@@ -54,7 +54,7 @@ _INT8 = [{"actors": CORES, "batch_size": size, "int8": True} for size in (2, 8)]
 # The settings to try for each contender. Without trials it gets the first.
 TRIALS: dict[str, list[Settings]] = {
     "pixmill": [{}],
-    "plain": [{"processes": n} for n in dict.fromkeys([CORES, CORES + 1, max(1, CORES // 2), 1])],
+    "plain": [{"processes": n} for n in dict.fromkeys([CORES + 1, CORES, max(1, CORES // 2), 1])],
     "ray": _TORCH,
     "ray-int8": _INT8,
     "daft": [*_TORCH, _TORCH[0] | {"native_decoder": True}],
