@@ -14,7 +14,7 @@ from pixmill.results.config import Models
 from pixmill.results.records import Record
 from pixmill.stages import Stage
 from pixmill.training.catalog import load_choice, load_tagger
-from pixmill_models.backbone import load_backbone
+from pixmill_models.backbone import TaggingBackbone, load_backbone
 from pixmill_models.runtime.errors import ModelError
 from pixmill_models.runtime.names import Role
 from pixmill_models.tagger import WordTagger
@@ -60,8 +60,10 @@ def load_analyze(models: Models, options: LoadOptions) -> LoadedStage:
         models.backbone, device=device, precision=options.precision, threads=threads
     )
     call = alone(parts.embed, backbone)
-    if isinstance(tagger, WordTagger) and (with_tags := getattr(backbone, "with_tags", None)):
-        call = parts.embed_and_tag(with_tags(tagger), backbone=backbone.name, tagger=tagger.name)
+    if isinstance(tagger, WordTagger) and isinstance(backbone, TaggingBackbone):
+        call = parts.embed_and_tag(
+            backbone.with_tags(tagger), backbone=backbone.name, tagger=tagger.name
+        )
 
     # The backbone comes first, as the others may start from its vector.
     networks = [Network(backbone, call, models, threads=threads)]
