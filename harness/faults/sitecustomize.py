@@ -66,6 +66,32 @@ def limit_memory(most):
     Int8Siglip.embed, Int8Siglip.batch_size = embed, 16
 
 
+def limit_squares(most):
+    """Make preprocessing run out of memory for more than `most` images, as on a full GPU."""
+    from pixmill_models.decoding.preprocessing import PillowPreprocessor
+
+    real = PillowPreprocessor.finish
+
+    def finish(self):
+        if len(prepared := real(self)) > most:
+            raise RuntimeError("CUDA out of memory. Tried to allocate 2.00 GiB.")
+        return prepared
+
+    PillowPreprocessor.finish = finish
+
+
+def slow_down_once_there_is(gate):
+    from pixmill_models.networks.siglip.int8 import Int8Siglip
+
+    real = Int8Siglip.embed
+
+    def embed(self, pixels):
+        time.sleep(0.6 * gate.exists())
+        return real(self, pixels)
+
+    Int8Siglip.embed = embed
+
+
 def load_once_there_is(gate):
     from pixmill_models.networks.siglip.int8 import Int8Siglip
 
@@ -90,5 +116,9 @@ if "PIXMILL_POOL" in os.environ:
     watch_decoding(Path(os.environ["DECODE_LOG"]))
     if "IMAGES_THAT_FIT" in os.environ:
         limit_memory(int(os.environ["IMAGES_THAT_FIT"]))
+    if "SQUARES_THAT_FIT" in os.environ:
+        limit_squares(int(os.environ["SQUARES_THAT_FIT"]))
+    if "SLOW_AFTER_GATE" in os.environ:
+        slow_down_once_there_is(Path(os.environ["SLOW_AFTER_GATE"]))
     if "LOADING_GATE" in os.environ:
         load_once_there_is(Path(os.environ["LOADING_GATE"]))

@@ -51,7 +51,8 @@ def test_deletes_overwrites_and_new_tags_reach_it_and_take_thumbnails_along(flee
     fill(fleet, IMAGES | {"a/hashed.json/x.jpg": picture(50)})
     searcher, thumbnails = Searcher(fleet.app), Thumbnails(fleet.app.images, fleet.app.results)
     for key in ("1.jpg", "2.jpg", "3.jpg"):
-        thumbnails.get(fleet.app.records.existing(key), Size.SMALL)
+        records = fleet.app.records
+        thumbnails.get(records.existing(key), Size.SMALL, records=records, max_pixels=10**6)
     assert len(fleet.listing(fleet.results, "thumbnails/")) == 3
 
     fleet.delete("1.jpg")
@@ -295,4 +296,7 @@ def test_handed_rows_are_used_unless_a_later_change_came_without_any_or_they_do_
 
     hand_over(app, [stored(4, vector[:5])])
     assert catch_up(app).count_rows() == 2
+    hand_over(app, [stored(5, vector)])
+    app.index_queue.mark_unverified()
+    assert app.index_queue.take("token", 9) == {"5.jpg": ""}
     assert app.redis.keys(f"{app.namespace}index:rows:*") == []

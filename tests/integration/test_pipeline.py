@@ -1,6 +1,7 @@
 """From an upload to a record, through real MinIO, Redis and Celery."""
 
 import io
+import json
 
 import numpy as np
 import pytest
@@ -157,6 +158,22 @@ def test_an_image_costs_the_requests_that_the_sizing_guide_says(fleet, proxy, sm
         eventually(is_through)
         costs[queue] = [one.method for one in proxy.requests if "a.jpg" in one.path]
     assert costs == {"analyze": ["GET", "PUT"], "caption": ["GET", "GET", "PUT"], "index": []}
+
+
+def test_an_image_that_is_wrongly_taken_for_new_keeps_what_its_record_has(fleet):
+    fleet.dispatcher()
+    fleet.worker()
+    fleet.list_now()
+    fleet.put("a.jpg", picture(1))
+    fleet.wait_for_counts(done=1)
+    record = fleet.record("a.jpg") | {"caption": {"model": "theirs", "text": "A cat."}}
+    record["source"]["key"] = "b.jpg"
+    name = f"records/{fleet.images}/b.jpg.json"
+    fleet.s3.put_object(Bucket=fleet.results, Key=name, Body=json.dumps(record))
+
+    fleet.put("b.jpg", picture(1))
+    fleet.wait_for_counts(done=2)
+    assert (fleet.record("b.jpg"), len(fleet.decoded())) == (record, 2)
 
 
 def test_finished_work_is_never_done_again(fleet):

@@ -195,13 +195,58 @@ def test_a_stored_vector_that_cannot_be_tagged_fails_with_the_error_and_a_retry_
 
 def test_a_batch_that_runs_out_of_memory_is_split(fleet):
     fleet.dispatcher()
-    worker = fleet.worker(IMAGES_THAT_FIT=3)
+    worker = fleet.worker(IMAGES_THAT_FIT=3, batch_seconds=60)
     hold_a_batch(fleet, {f"{seed}.jpg": picture(seed) for seed in range(16)})
     fleet.wait_for_counts(done=17)
 
     assert "Out of memory with 16 images" in worker.log.read_text()
     assert len(fleet.decoded()) == 17
     assert audit(fleet) == []
+
+
+def test_a_batch_whose_squares_do_not_fit_is_claimed_again_in_halves(fleet):
+    fleet.dispatcher()
+    fleet.worker(SQUARES_THAT_FIT=3, batch_seconds=60)
+    hold_a_batch(fleet, {f"{seed}.jpg": picture(seed) for seed in range(16)})
+    fleet.wait_for_counts(done=17)
+    assert audit(fleet) == []
+
+
+@pytest.mark.parametrize("step", ["decode", "infer"])
+def test_a_batch_that_proves_slow_keeps_what_it_has_and_hands_back_the_rest(fleet, step):
+    fleet.set(time_limit=4, batch_seconds=0.5, attempts=1)
+    fleet.dispatcher()
+    worker = fleet.worker(SLOW_AFTER_GATE=fleet.folder / "slow" if step == "infer" else "never")
+    for seed in range(100, 130):
+        fleet.put(f"{seed}.jpg", picture(seed))
+    fleet.wait_for_counts(done=30)
+    (fleet.folder / "slow").touch()
+    mark = "sleep:0.6" if step == "decode" else None
+    fleet.json("pause")
+    for seed in range(12):
+        fleet.put(f"{seed}.jpg", picture(seed, mark=mark))
+    eventually(lambda: fleet.status().pending == 12)
+    fleet.json("resume")
+    fleet.wait_for_counts(done=42)
+
+    assert "time limit" not in worker.log.read_text().lower()
+    assert fleet.outcomes() == {"done": 42}
+
+
+def test_a_new_upload_does_not_wait_for_the_batches_of_a_backfill(fleet):
+    fleet.dispatcher()
+    fleet.list_now()
+    for seed in range(8):
+        fleet.put(f"{seed}.jpg", picture(seed, mark="gate:open"))
+    eventually(lambda: fleet.status().pending == 8)
+    fleet.app.ledger.demote_waiting()
+    fleet.worker()
+    eventually(lambda: len(fleet.decoded()) == 2)
+
+    fleet.put("new.jpg", picture(99))
+    eventually(lambda: fleet.record("new.jpg"), seconds=10)
+    (fleet.folder / "open").touch()
+    fleet.wait_for_counts(done=9)
 
 
 def test_sigterm_lets_a_short_batch_finish(fleet):

@@ -8,7 +8,7 @@ from typing import Any
 
 from redis import RedisError
 
-from pixmill.errors import Unavailable
+from pixmill.errors import PixmillError, Unavailable
 from pixmill.pipeline.metrics import StageMetrics
 from pixmill.pipeline.plan import Destination, Plan
 from pixmill.results.config import Intake
@@ -17,7 +17,8 @@ from pixmill.settings import Settings
 from pixmill.state.entries import Entry, Mode, Outcome
 from pixmill.state.ledger import Ledger
 from pixmill.storage import Bucket, Version
-from pixmill.storage.concurrency import for_each
+from pixmill.storage.concurrency import AT_ONCE, for_each
+from pixmill_models.formats import BadImage
 
 log = logging.getLogger(__name__)
 
@@ -37,6 +38,7 @@ class Item:
     version: Version | None = None
     # The stored record, if it describes that version.
     record: Record | None = None
+    # None again if a step runs out of time before it.
     plan: Plan | None = None
     sha256: str | None = None
     # The networks' inputs, by square, and the parts of a record that decoding gives.
@@ -56,6 +58,12 @@ class Item:
     def follow(self, plan: Plan) -> None:
         self.plan, self.destination, self.results = plan, plan.destination, dict(plan.keep)
 
+    def fail(self, error: Exception) -> None:
+        if isinstance(error, PixmillError | BadImage):
+            # No traceback is logged for these, and its frames would keep the file's bytes.
+            error.__traceback__ = error.__cause__ = error.__context__ = None
+        self.error = error
+
     def lacks(self, model: str) -> bool:
         return self.plan is not None and model in self.plan.run and model not in self.results
 
@@ -71,15 +79,26 @@ class Batch:
     images: Bucket
     records: Records
     metrics: StageMetrics
+    # How many images to download at once.
+    downloads: int = AT_ONCE
     # Set by another thread once the lease has lapsed. Other workers then have its images.
     is_lost: bool = False
+
+    def deadline(self) -> float:
+        """For a step that starts now. A batch that was sized too large hands the rest back."""
+        return time.monotonic() + 2 * self.settings.batch_seconds
 
     def to_run(self) -> list[Item]:
         """The images that need a model, and have not failed."""
         return [item for item in self.items if item.plan and item.plan.run and not item.error]
 
     def request(
-        self, step: Callable[[Item], Awaitable[None]], items: Iterable[Item], *, until: float
+        self,
+        step: Callable[[Item], Awaitable[None]],
+        items: Iterable[Item],
+        *,
+        until: float,
+        at_once: int = AT_ONCE,
     ) -> bool:
         """Run a step's S3 requests, many images at once. An error stays with its image.
 
@@ -101,10 +120,10 @@ class Batch:
             except RedisError:
                 raise
             except Exception as error:
-                item.error = error
+                item.fail(error)
                 failures += isinstance(error, Unavailable)
 
-        for_each(attempt, started())
+        for_each(attempt, started(), at_once=at_once)
         return not is_stopped
 
     def log(self, item: Item, what: str, *, error: Exception | None = None, **fields: str) -> None:

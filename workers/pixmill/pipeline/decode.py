@@ -28,10 +28,10 @@ def decode(batch: Batch, stage: LoadedStage, files: Files) -> None:
             with suppress(RuntimeError):
                 preprocessor.finish()  # so that this thread's next batch finds it empty
             raise
-        started = time.perf_counter()
+        started = time.monotonic()
         prepared = preprocessor.finish()
         if stage.tensor_device:
-            batch.metrics.steps["device"].observe(time.perf_counter() - started)
+            batch.metrics.steps["device"].observe(time.monotonic() - started)
         for item, one in zip(added, prepared, strict=True):
             item.squares, item.facts = one.squares, _facts(one)
 
@@ -40,21 +40,21 @@ def _add_all(
     batch: Batch, stage: LoadedStage, preprocessor: Preprocessor, files: Files
 ) -> list[Item]:
     """Returns the images that were decoded. If that proves slow, the rest are left untried."""
-    added, until = [], time.perf_counter() + 2 * batch.settings.batch_seconds
+    added, until = [], batch.deadline()
     for item, data in files.items():
-        started = time.perf_counter()
+        started = time.monotonic()
         try:
             preprocessor.add(data)
             added.append(item)
         except BadImage as error:
-            item.error = error.with_traceback(None)  # whose frames would keep the file's bytes
+            item.fail(error)
         except Exception as error:
             # A full or broken GPU is not the image's fault.
             if is_out_of_memory(error) and not isinstance(error, MemoryError):
                 raise
             stage.networks[0].try_out()
-            item.error = error
-        batch.metrics.steps["decode"].observe((now := time.perf_counter()) - started)
+            item.fail(error)
+        batch.metrics.steps["decode"].observe((now := time.monotonic()) - started)
         if batch.is_lost or now > until:
             break
     return added

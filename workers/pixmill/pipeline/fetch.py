@@ -5,7 +5,6 @@ import threading
 import time
 from collections import deque
 from collections.abc import Iterator, Sequence
-from contextlib import nullcontext
 
 from pixmill.pipeline.batch import Batch, Item
 from pixmill.pipeline.failures import NotAnImage
@@ -30,20 +29,27 @@ Files = dict[Item, memoryview]
 
 def fetch(batch: Batch, items: Sequence[Item]) -> Iterator[Files]:
     """Yields groups of downloaded images. A batch that proves slow leaves the rest untried."""
-    until = time.monotonic() + 2 * batch.settings.batch_seconds
-    waiting, large = deque(items), deque[Item]()
-    while waiting:
+    until, waiting, large = batch.deadline(), deque(items), deque[Item]()
+    # One image is always tried, however late it is, so that every batch makes progress.
+    may_go_on, has_tried = True, False
+    while waiting and may_go_on:
         files, may_go_on = _fetch_group(batch, waiting, large, until)
+        has_tried = has_tried or bool(files)
         yield _hashed(files)
         files.clear()
-        if not may_go_on:
-            break
-    for number, item in enumerate(large):
-        if batch.is_lost or (number and time.monotonic() > until):
-            break
-        with _giant_file if item.version and item.version.size > GIANT_BYTES else nullcontext():
+    for item in large:
+        if batch.is_lost or (has_tried and time.monotonic() > until):
+            return
+        is_giant = item.version and item.version.size > GIANT_BYTES
+        if is_giant and not _giant_file.acquire(timeout=batch.settings.time_limit / 10):
+            return
+        try:
             yield _hashed(files := _fetch_large(batch, item))
             files.clear()
+        finally:
+            if is_giant:
+                _giant_file.release()
+        has_tried = True
 
 
 def _fetch_group(
@@ -73,7 +79,7 @@ def _fetch_group(
         files[item] = data
         return None
 
-    may_go_on = batch.request(download, while_there_is_room(), until=until)
+    may_go_on = batch.request(download, while_there_is_room(), until=until, at_once=batch.downloads)
     batch.metrics.read_bytes.inc(size)
     return files, may_go_on
 
@@ -92,7 +98,7 @@ def _fetch_large(batch: Batch, item: Item) -> Files:
             # Slow storage must end in a postponement, before the time limit can blame the image.
             data = read_body(body, seconds=settings.time_limit / 2, start=start)
     except Exception as error:
-        item.error = error
+        item.fail(error)
         return {}
     batch.metrics.read_bytes.inc(len(data))
     return {item: data}

@@ -38,7 +38,7 @@ def look_up(batch: Batch, needs: Needs) -> list[Item]:
         batch.metrics.steps["check"].observe(time.perf_counter() - started)
         ready.append(item)
 
-    batch.request(read, to_read, until=time.monotonic() + 2 * settings.batch_seconds)
+    batch.request(read, to_read, until=batch.deadline())
     return ready
 
 

@@ -1,5 +1,6 @@
 """A model as a stage runs it, whatever its role and wherever it comes from."""
 
+import math
 import sys
 import time
 from collections.abc import Callable, Iterable, Sequence
@@ -49,12 +50,14 @@ class Network:
             _model_thread.submit(torch.set_num_threads, threads).result()
         self.try_out()
 
-    def run(self, inputs: Sequence[Any], *, timing: Timing = nullcontext) -> list[Sequence[Any]]:
-        """Each call of the model is within a `timing()`."""
+    def run(
+        self, inputs: Sequence[Any], *, timing: Timing = nullcontext, until: float = math.inf
+    ) -> list[Sequence[Any]]:
+        """Each call of the model is within a `timing()`. Past `until`, the rest are left out."""
         if self.square and not self.takes_tensors:
             inputs = [one if isinstance(one, np.ndarray) else one.cpu().numpy() for one in inputs]
         results: list[Sequence[Any]] = []
-        while len(results) < len(inputs):
+        while len(results) < len(inputs) and not (results and time.monotonic() > until):
             results += _model_thread.submit(self._run_some, inputs[len(results) :], timing).result()
         return results
 

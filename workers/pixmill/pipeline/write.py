@@ -29,14 +29,9 @@ def write(batch: Batch, needs: Needs) -> None:
             )
 
     until = time.monotonic() + batch.settings.time_limit / 4
-    batch.request(store, [*filter(_is_computed, batch.items), *failures], until=until)
+    computed = [item for item in batch.items if item.plan and not (item.error or item.destination)]
+    batch.request(store, [*computed, *failures], until=until)
     _drop_records(batch, needs, until)
-
-
-def _is_computed(item: Item) -> bool:
-    if item.plan is None or item.error or item.destination:
-        return False
-    return all(name in item.results for name in item.plan.run)
 
 
 async def _write_failure(batch: Batch, needs: Needs, item: Item, failure: Failure) -> None:

@@ -85,6 +85,16 @@ function ops.index_done(token, keys, ids)
   release_rows(done_ids)
 end
 
+-- Handed rows go too. If Redis has gone back to older data, they may be older than the records.
+function ops.index_unverified()
+  redis.call('HDEL', INDEX, 'compared', 'epoch')
+  for _, field in ipairs(redis.call('HKEYS', ROWS)) do
+    local id = string.match(field, '^uses:(.*)')
+    if id then redis.call('UNLINK', ROWS .. ':' .. id) end
+  end
+  redis.call('UNLINK', ROWS, CHANGES)
+end
+
 -- Unless the index was marked unverified, or Redis wiped, since the comparison began.
 function ops.index_compared(epoch)
   if redis.call('HGET', INDEX, 'epoch') == epoch then redis.call('HSET', INDEX, 'compared', now) end

@@ -104,7 +104,7 @@ class IndexQueue:
         self._call("index_compared", epoch or "")
 
     def mark_unverified(self) -> None:
-        self._redis.hdel(self._state, "compared", "epoch")
+        self._call("index_unverified")
 
     def needs_purge(self) -> bool:
         return bool(self._redis.hget(self._state, "untidy") == "1")

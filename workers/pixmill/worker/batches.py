@@ -20,6 +20,7 @@ from pixmill.runtime.loops import backoff
 from pixmill.stages import Stage
 from pixmill.state.entries import Priority
 from pixmill.state.ledger import ClaimLimits
+from pixmill.storage.concurrency import AT_ONCE
 from pixmill.worker.layout import Pool
 from pixmill_models.runtime.memory import is_out_of_memory
 
@@ -29,6 +30,8 @@ log = logging.getLogger(__name__)
 POLL_SECONDS = 0.2
 # The squares of one batch, at three bytes a pixel.
 MOST_PIXELS = 2**26
+# At once, for each batch. A CPU needs no more, and each may be 16 MB.
+CPU_DOWNLOADS = 4
 # The weight that a batch's time keeps with each later batch.
 DECAY = 0.75
 
@@ -44,6 +47,8 @@ class BatchRunner:
         # Decaying sums of busy time and of completed images, and when they were last added to.
         self._seconds = self._images = self._counted_at = 0.0
         self._failed_batches = 0
+        # Halved when a batch runs out of memory. It grows back slowly.
+        self._most_that_fit = app.settings.batch_size
 
     @property
     def seconds_per_image(self) -> float | None:
@@ -103,7 +108,10 @@ class BatchRunner:
             in_time = round(settings.batch_seconds / self.seconds_per_image / self._pool.batches)
             pixels = sum(one.square.side**2 for one in stage.networks if one.square)
             most = max(in_time, min(network.batch_size, 4))
-            most = max(1, min(most, settings.batch_size, MOST_PIXELS // max(1, pixels)))
+            most = max(
+                1,
+                min(most, settings.batch_size, self._most_that_fit, MOST_PIXELS // max(1, pixels)),
+            )
         return ClaimLimits(
             most=most,
             processes=processes,
@@ -131,6 +139,7 @@ class BatchRunner:
             images=app.images,
             records=app.records,
             metrics=self._metrics,
+            downloads=AT_ONCE if self._pool.gpu else CPU_DOWNLOADS,
         )
 
     def _run(self, batch: Batch, stage: LoadedStage) -> int:
@@ -138,10 +147,12 @@ class BatchRunner:
             return run_batch(batch, stage)
         except RedisError as error:
             log.warning("Cannot reach Redis: %s", error)
+            self._release(batch)
         except Exception as error:
             # The model or the device is at fault, not one image.
             log.exception("Batch %s was abandoned.", batch.name, extra={"batch": batch.name})
             if is_out_of_memory(error):
+                self._most_that_fit = len(batch.items) // 2
                 self._release(batch)
             else:
                 self._restart(batch)
@@ -166,5 +177,6 @@ class BatchRunner:
             if completed:
                 self._seconds = DECAY * self._seconds + now - self._counted_at
                 self._images = DECAY * self._images + completed
+                self._most_that_fit += 1
             self._counted_at = now
             self._failed_batches = 0 if completed else self._failed_batches + 1
