@@ -6,7 +6,16 @@ from pathlib import Path
 
 from benchmarks.isolation import is_isolated
 
-SPEED = ["peers", "pipeline", "overhead", "s3_requests", "indexing", "decoding", "captions"]
+SPEED = [
+    "peers",
+    "pipeline",
+    "overhead",
+    "s3_requests",
+    "redis_cpu",
+    "indexing",
+    "decoding",
+    "captions",
+]
 SCALE = ["admitting", "overtaking", "rebuilding", "scaling", "starting"]
 
 
@@ -15,6 +24,7 @@ def main() -> None:
     parser.add_argument("rows", nargs="*", help=f"speed, scale, or some of {SPEED + SCALE}")
     parser.add_argument("--images", type=Path, help="a folder of camera JPEGs to crop")
     parser.add_argument("--data", type=Path, help="a folder with flickr8k/test.csv, for CIDEr")
+    parser.add_argument("--baseline", help="for redis_cpu: the Python of another checkout")
     parser.add_argument("--rounds", type=int, default=3)
     parser.add_argument("--share", type=float, default=1, help="of the usual number of images")
     parser.add_argument(

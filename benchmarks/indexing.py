@@ -53,7 +53,7 @@ def made_up(key: str, caption: str | None, chance: np.random.Generator) -> Store
 
 
 def batches(count: int, caption: str | None) -> list[Handed]:
-    chance, made = np.random.default_rng(0), []
+    chance, made = np.random.default_rng(len(caption or "")), []
     for start in range(0, count, BATCH_SIZE):
         keys = [f"archive/{n // 1000:03}/IMG_{n:07}.jpg" for n in range(start, start + BATCH_SIZE)]
         made.append((keys, encode_rows(rows_of([made_up(key, caption, chance) for key in keys]))))

@@ -85,6 +85,9 @@ def _command(pool: Pool) -> Command:
         # glibc otherwise keeps a heap for each thread, and returns little of it.
         "MALLOC_ARENA_MAX": "2",
     }
+    if pool.queue is not Queue.INDEX:
+        # obstore otherwise starts a thread for each core, and they keep waking one another.
+        variables["TOKIO_WORKER_THREADS"] = "1"
     if pool.gpu is not None:
         variables["CUDA_VISIBLE_DEVICES"] = pool.gpu
     return Command(

@@ -1,5 +1,6 @@
 """One process of a pool: it keeps its models loaded, reports that it lives, and takes batches."""
 
+import gc
 import logging
 import os
 from collections.abc import Callable
@@ -51,6 +52,7 @@ class Process:
             return
         models, stage = config.models, self._pool.stage
         self._stage = self._models_digest = None
+        gc.unfreeze()
         options = LoadOptions(
             model_store=self._app.model_store,
             device=self._pool.device,
@@ -64,6 +66,9 @@ class Process:
         except Exception as error:
             self._load_error = f"Cannot load the models for {stage}: {error}".partition("\n")[0]
             raise PixmillError(self._load_error) from error
+        # Or each full collection would walk all that the libraries have imported.
+        gc.collect()
+        gc.freeze()
         self._models_digest, self._load_error = models.models_digest, None
         self._report()
 
