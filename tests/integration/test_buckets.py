@@ -12,6 +12,7 @@ from harness.pictures import picture, sha256
 from harness.proxy import s3_error
 from harness.rig import Running, eventually
 from harness.users import user_without
+from pixmill.dispatcher.inboxes import RedisInbox
 from pixmill.local.home import Stack
 from pixmill.local.servers import EVENTS_ARN, answers
 
@@ -263,3 +264,13 @@ def test_aws_events_arrive_through_sqs(servers, new_fleet, tmp_path):
         left = lambda: sqs.get_queue_attributes(QueueUrl=url, AttributeNames=counts)["Attributes"]  # noqa: E731
         eventually(lambda: set(left().values()) == {"0"})
         sqs.close()
+
+
+def test_two_dispatchers_that_read_the_same_events_remove_no_others(fleet):
+    redis, inbox = fleet.app.redis, RedisInbox(fleet.app.redis, "events")
+    redis.rpush("events", "a", "b")
+    with inbox.receive() as slow:
+        with inbox.receive() as quick:
+            redis.rpush("events", "c", "d", "e")
+        assert slow == quick == [b"a", b"b"]
+    assert redis.lrange("events", 0, -1) == ["c", "d", "e"]

@@ -1,8 +1,10 @@
 """Where bucket events wait for the dispatcher. A message is removed only once it is admitted."""
 
+import hashlib
 import re
 from collections.abc import Iterator
 from contextlib import AbstractContextManager, contextmanager
+from pathlib import Path
 from typing import Any, Protocol
 from urllib.parse import urlsplit
 
@@ -17,6 +19,7 @@ from pixmill.errors import Unavailable
 WAIT_SECONDS = 2
 # The most messages that SQS returns for one request.
 SQS_MESSAGES = 10
+TRIM = Path(__file__).with_name("trim_events.lua").read_text()
 
 
 class Inbox(Protocol):
@@ -31,6 +34,7 @@ class RedisInbox:
     def __init__(self, redis: Redis, key: str) -> None:
         self._redis: Any = redis
         self._key = key
+        self._trim = redis.register_script(TRIM)
 
     @contextmanager
     def receive(self) -> Iterator[list[bytes]]:
@@ -41,11 +45,9 @@ class RedisInbox:
         # As bytes, so that a message which is not UTF-8 can be removed like any other.
         messages = self._redis.execute_command("LRANGE", self._key, 0, 499, **{NEVER_DECODE: True})
         yield messages
-        # By value, not position: a second dispatcher may have removed the same ones.
-        with self._redis.pipeline(transaction=False) as pipeline:
-            for message in messages:
-                pipeline.lrem(self._key, 1, message)
-            pipeline.execute()
+        if messages:
+            digest = hashlib.sha1(b"".join(messages), usedforsecurity=False).hexdigest()
+            self._trim(keys=[self._key], args=[len(messages), digest])
 
 
 class SqsInbox:
