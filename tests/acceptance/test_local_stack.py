@@ -95,6 +95,7 @@ def test_run_tags_and_captions_real_photos_and_stops_what_it_started(new_laptop,
     assert laptop.processes() == []
 
 
+@pytest.mark.full
 def test_up_serves_any_client_on_loopback_and_prometheus_counts(new_laptop, small):
     laptop = new_laptop(**small)
     laptop("up", "--no-captions")

@@ -52,6 +52,7 @@ def blank_panels(url):
 
 
 @pytest.mark.parametrize("captions", [False, pytest.param(True, marks=pytest.mark.full)])
+@pytest.mark.full
 def test_every_panel_has_a_value_and_the_throughput_is_that_of_the_records(
     breakable, watched, small_captioner, captions
 ):

@@ -4,6 +4,7 @@ import io
 import sys
 import time
 
+import pytest
 from boto3.s3.transfer import TransferConfig
 
 from harness.audit import audit
@@ -94,6 +95,7 @@ def test_what_is_not_an_image_is_skipped_and_not_downloaded(fleet):
     fleet.wait_for_counts(done=1, skipped=len(others) - 2)
 
 
+@pytest.mark.full
 def test_a_versioned_bucket_is_followed_through_delete_markers_and_rollbacks(fleet):
     for bucket in (fleet.images, fleet.results):
         fleet.s3.put_bucket_versioning(Bucket=bucket, VersioningConfiguration={"Status": "Enabled"})
@@ -119,6 +121,7 @@ def test_a_versioned_bucket_is_followed_through_delete_markers_and_rollbacks(fle
     fleet.wait_for_counts(done=1)
 
 
+@pytest.mark.full
 def test_expiring_an_old_version_admits_no_older_image(fleet):
     fleet.s3.put_bucket_versioning(
         Bucket=fleet.images, VersioningConfiguration={"Status": "Enabled"}
@@ -136,6 +139,7 @@ def test_expiring_an_old_version_admits_no_older_image(fleet):
     assert fleet.decoded() == []
 
 
+@pytest.mark.full
 def test_a_large_multipart_upload_is_done_once(fleet):
     fleet.dispatcher()
     fleet.worker()
@@ -151,6 +155,7 @@ def test_a_large_multipart_upload_is_done_once(fleet):
     assert fleet.outcomes() == {"done": 1}
 
 
+@pytest.mark.full
 def test_denied_access_has_its_own_code(fleet, servers, tmp_path):
     fleet.dispatcher()
     fleet.worker(**user_without(servers, "s3:GetObject", f"{fleet.images}/private/*"))
@@ -163,6 +168,7 @@ def test_denied_access_has_its_own_code(fleet, servers, tmp_path):
     assert (record["error"]["code"], record["source"]["etag"]) == ("access_denied", etag)
 
 
+@pytest.mark.full
 def test_archived_objects_and_unusable_kms_keys_have_their_own_codes(fleet, proxy):
     # MinIO has no archive that refuses a read, so the proxy gives AWS's answers.
     answers = {
@@ -192,6 +198,7 @@ def test_archived_objects_and_unusable_kms_keys_have_their_own_codes(fleet, prox
     assert audit(fleet) == []
 
 
+@pytest.mark.full
 def test_a_rate_limit_spreads_the_work_over_time(fleet):
     fleet.dispatcher()
     fleet.worker(processes=2)
@@ -222,6 +229,7 @@ def test_connect_keeps_the_buckets_other_notification_rules(servers, new_fleet):
         ]
 
 
+@pytest.mark.full
 def test_aws_events_arrive_through_sqs(servers, new_fleet, tmp_path):
     """moto stands in for both S3 and SQS, and sends the events itself."""
     address = Stack().with_free_ports().address("minio")

@@ -25,6 +25,7 @@ def assert_fault(found, level, *words):
     assert all(word in found[1] for word in words), found
 
 
+@pytest.mark.full
 def test_a_healthy_fleet_passes_and_its_image_bucket_is_written_to_only_when_asked(fleet, proxy):
     fill(fleet, {"a.jpg": picture(1)})
 
@@ -76,6 +77,7 @@ def test_redis_that_evicts_or_is_full(breakable):
         ("results bucket", "s3:DeleteObject", "{results}/*", "problem"),
     ],
 )
+@pytest.mark.full
 def test_a_missing_permission_is_named(fleet, servers, check, action, resource, level):
     fleet.put("a.jpg", picture(1))
     user = user_without(servers, action, resource.format(**vars(fleet)))

@@ -16,6 +16,7 @@ def health(process):
     return tuple(ask(process.address(), path).status_code for path in ("/live", "/ready"))
 
 
+@pytest.mark.full
 def test_a_fleet_that_starts_on_demand_says_what_it_needs_and_logs_json(fleet):
     fleet.set(log_format="json")
     dispatcher = fleet.dispatcher()

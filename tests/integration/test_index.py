@@ -76,6 +76,7 @@ def test_deletes_overwrites_and_new_tags_reach_it_and_take_thumbnails_along(flee
     )
 
 
+@pytest.mark.full
 def test_a_wiped_index_comes_back_the_same_and_no_model_runs(fleet):
     worker = fill(fleet, IMAGES | {"a.json/hashed.jpg": picture(50)})
     searcher = Searcher(fleet.app)
@@ -100,6 +101,7 @@ def test_a_wiped_index_comes_back_the_same_and_no_model_runs(fleet):
     assert (answers(searcher), fleet.decoded()) == (before, decoded)
 
 
+@pytest.mark.full
 def test_what_changed_while_redis_forgot_is_found_by_comparing(fleet):
     fleet.dispatcher()
     fleet.worker()
@@ -130,6 +132,7 @@ def test_what_changed_while_redis_forgot_is_found_by_comparing(fleet):
     eventually(lambda: not fleet.listing(fleet.results, "thumbnails/"))
 
 
+@pytest.mark.full
 def test_search_answers_throughout_a_change_of_backbone(fleet, tmp_path):
     fill(fleet, IMAGES)
     searcher, other = Searcher(fleet.app), prepared_backbone(tmp_path / "other", seed=1)

@@ -1,11 +1,14 @@
 """What listings, scans and prefixes take in, and what they never delete."""
 
+import pytest
+
 from harness.pictures import picture
 from harness.proxy import SLOW_DOWN, s3_error
 from harness.rig import eventually
 from pixmill.storage.keys import hashed_prefix
 
 
+@pytest.mark.full
 def test_connecting_a_full_bucket_starts_no_backfill_until_a_scan(servers, new_fleet):
     with new_fleet(servers, events=False, listing_interval=0.5) as fleet:
         old = {f"{year}/{n}.jpg": picture(year + n * 9) for year in (2023, 2024) for n in range(3)}
@@ -61,6 +64,7 @@ def test_a_failed_partial_or_empty_listing_deletes_nothing(fleet, proxy):
     assert fleet.listing(fleet.results, "records/") == records
 
 
+@pytest.mark.full
 def test_a_vanished_image_bucket_deletes_no_record(fleet, proxy):
     fleet.dispatcher()
     worker = fleet.worker(AWS_ENDPOINT_URL=proxy.url)
@@ -75,6 +79,7 @@ def test_a_vanished_image_bucket_deletes_no_record(fleet, proxy):
     assert "tags" in fleet.record("a.jpg")
 
 
+@pytest.mark.full
 def test_prefixes_choose_the_images_and_narrowing_them_deletes_nothing(fleet):
     wide = fleet.dispatcher(include="photos/, scans/", exclude="photos/private/")
     fleet.worker()
@@ -93,6 +98,7 @@ def test_prefixes_choose_the_images_and_narrowing_them_deletes_nothing(fleet):
     assert fleet.listing(fleet.results, "records/") == records
 
 
+@pytest.mark.full
 def test_widening_the_prefixes_after_a_scan_starts_no_backfill(servers, new_fleet):
     with new_fleet(servers, events=False) as fleet:
         for seed, key in enumerate(["photos/a.jpg", "photos/private/b.jpg", "c.jpg"]):
@@ -110,6 +116,7 @@ def test_widening_the_prefixes_after_a_scan_starts_no_backfill(servers, new_flee
         fleet.wait_for_counts(done=3)
 
 
+@pytest.mark.full
 def test_work_that_waits_is_dropped_by_an_exclusion_or_by_turning_captions_off(
     fleet, small_captioner
 ):
@@ -130,6 +137,7 @@ def test_work_that_waits_is_dropped_by_an_exclusion_or_by_turning_captions_off(
     assert "tags" in fleet.record("private/uncaptioned.jpg")
 
 
+@pytest.mark.full
 def test_a_refusal_backed_only_by_a_listing_deletes_no_results(fleet, proxy):
     fleet.dispatcher()
     worker = fleet.worker(AWS_ENDPOINT_URL=proxy.url)
@@ -153,6 +161,7 @@ def test_a_refusal_backed_only_by_a_listing_deletes_no_results(fleet, proxy):
     assert "tags" in fleet.record("a.jpg")
 
 
+@pytest.mark.full
 def test_a_listing_goes_on_from_a_page_that_failed_and_past_an_unreadable_record(
     servers, new_fleet, proxy
 ):

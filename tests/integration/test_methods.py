@@ -43,6 +43,7 @@ def model_of(card):
         pytest.param("gan-w", ["--epochs", 8, "--condition", "inception"], True, marks=full),
     ],
 )
+@pytest.mark.full
 def test_a_tagger_learns_and_a_running_worker_serves_it(
     fleet, tmp_path, method, options, reads_pixels
 ):

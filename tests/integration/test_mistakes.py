@@ -50,6 +50,7 @@ def closed_port():
         ("limit fast", {}, "not 'fast'"),
     ],
 )
+@pytest.mark.full
 def test_a_mistake_gets_one_line(fleet, command, settings, words):
     assert_one_line(fleet.cli(*command.split(), **settings), words)
 
@@ -84,6 +85,7 @@ def test_out_never_replaces_a_file_that_holds_no_records(fleet, tmp_path):
     assert notes.read_text() == "Years of notes."
 
 
+@pytest.mark.full
 def test_a_damaged_checkpoint_is_named(fleet, small_backbone, tmp_path):
     folder = shutil.copytree(small_backbone, tmp_path / "damaged")
     (folder / "model.safetensors").write_bytes(b"cut short")

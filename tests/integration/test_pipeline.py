@@ -118,6 +118,7 @@ def test_a_bad_image_fails_alone_and_says_why(fleet):
     assert "cut.jpg" in fleet.cli("failures").stdout
 
 
+@pytest.mark.full
 def test_retry_mends_what_a_raised_limit_allows_and_reprocess_runs_the_model_again(fleet):
     fleet.dispatcher()
     strict = fleet.worker(max_pixels=10_000)
@@ -217,6 +218,7 @@ def test_new_words_reach_a_running_worker_and_read_no_image(fleet, tmp_path):
     assert fleet.app.configs.read().models.words == ["cat", "dog"]
 
 
+@pytest.mark.full
 def test_a_caption_under_way_and_a_backlog_behind_it_hold_up_no_upload(fleet, small_captioner):
     fleet.dispatcher(captions=True, captioner=small_captioner)
     analyzer = fleet.worker()

@@ -30,6 +30,7 @@ def head(tmp_path_factory, small_backbone):
 
 
 @pytest.mark.parametrize("images", [20, pytest.param(1000, marks=pytest.mark.full)])
+@pytest.mark.full
 def test_switching_to_a_tagger_and_back_reads_no_image(fleet, proxy, head, images):
     for seed in range(images):
         fleet.put(f"{seed}.png", coloured(seed)[0])
@@ -185,6 +186,7 @@ def site(tmp_path_factory):
     return target
 
 
+@pytest.mark.full
 def test_a_package_adds_models_and_an_image_that_breaks_one_fails_alone(
     fleet, site, small_captioner
 ):

@@ -15,6 +15,7 @@ from pixmill_models.labels import read_labels
 from pixmill_models.runtime.errors import ModelError
 
 
+@pytest.mark.full
 def test_stored_vectors_are_reused_for_keys_and_for_files_that_were_uploaded(
     fleet, proxy, tmp_path, small_backbone, monkeypatch
 ):
@@ -92,6 +93,7 @@ def test_cnn_lstm_learns_from_the_records_but_never_from_lstm_captions(fleet):
     assert card["scores"]["bleu_4"] > 0.75
 
 
+@pytest.mark.full
 def test_what_is_wrong_with_the_labels_is_named_before_training(fleet, tmp_path):
     images = labelled(tmp_path / "data", range(30))
     (tmp_path / "data/broken.png").write_bytes(b"not a picture")
@@ -133,6 +135,7 @@ def test_what_is_wrong_with_the_labels_is_named_before_training(fleet, tmp_path)
         ("models use nothing", "There is no model 'nothing'"),
     ],
 )
+@pytest.mark.full
 def test_a_mistake_gets_one_clear_line(fleet, tmp_path, arguments, message):
     labels = write_csv(tmp_path / "data.csv", labelled(tmp_path, range(3)))
     result = fleet.cli(*(labels if word == "LABELS" else word for word in arguments.split()))

@@ -152,6 +152,7 @@ def test_every_route_is_in_the_openapi_description_and_the_manual(web, request):
     assert [route for route in routes if f"`{route}" not in manual] == []
 
 
+@pytest.mark.full
 def test_another_address_needs_a_token_and_then_so_does_every_request(fleet):
     refused = fleet.cli("web", "--host", "0.0.0.0")
     assert (refused.returncode, "PIXMILL_WEB_TOKEN" in refused.stderr) == (1, True)
