@@ -238,10 +238,10 @@ def test_a_worker_is_wanted_until_the_index_is_purged_and_pruned(fleet):
         catch_up(app),
         Maintenance(app, index, open_writer(app, index)),
     )
-    for chore in (maintenance.purge, maintenance.prune, maintenance.prune):
+    for task in (maintenance.purge, maintenance.prune, maintenance.prune):
         maintenance.step()
         assert demand(app.ledger, app.index_queue)["index"] == 1
-        chore(table)
+        task(table)
     maintenance.step()
     assert demand(app.ledger, app.index_queue)["index"] == 0
 

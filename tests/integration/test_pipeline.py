@@ -119,7 +119,7 @@ def test_a_bad_image_fails_alone_and_says_why(fleet):
 
 
 @pytest.mark.full
-def test_retry_mends_what_a_raised_limit_allows_and_reprocess_runs_the_model_again(fleet):
+def test_retry_fixes_what_a_raised_limit_allows_and_reprocess_runs_the_model_again(fleet):
     fleet.dispatcher()
     strict = fleet.worker(max_pixels=10_000)
     fleet.put("a/wide.png", picture(1, format="PNG", size=(200, 200)))

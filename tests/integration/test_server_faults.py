@@ -78,7 +78,7 @@ def test_a_worker_whose_batch_ends_while_redis_is_away_takes_the_next_one(breaka
     fleet.wait_for_counts(done=2, seconds=30)
 
 
-def test_a_wiped_redis_is_rebuilt_from_the_buckets_and_no_finished_image_meets_a_model(
+def test_a_wiped_redis_is_rebuilt_from_the_buckets_and_no_finished_image_is_processed_again(
     breakable, small_captioner
 ):
     fleet = breakable

@@ -157,13 +157,13 @@ def test_an_image_whose_download_never_ends_fails_and_new_bytes_get_their_own_tr
             key = request.path.rpartition("/")[2]
             if request.method == "GET" and key.endswith(".jpg"):
                 downloads[key] += 1
-                if key == "mended.jpg" and downloads[key] == 2:
+                if key == "replaced.jpg" and downloads[key] == 2:
                     fleet.put(key, picture(3))
                 eventually(lambda: downloads[key] > 2 or gate.exists(), seconds=120)
 
         proxy.meddle = hang
         fleet.put("stuck.jpg", picture(1))
-        fleet.put("mended.jpg", picture(2))
+        fleet.put("replaced.jpg", picture(2))
         fleet.dispatcher()
         fleet.json("scan")
         fleet.worker(AWS_ENDPOINT_URL=proxy.url)
@@ -171,10 +171,10 @@ def test_an_image_whose_download_never_ends_fails_and_new_bytes_get_their_own_tr
         gate.touch()
 
         assert fleet.record("stuck.jpg")["error"]["code"] == "crashed"
-        assert fleet.record("mended.jpg")["source"]["sha256"] == sha256(picture(3))
+        assert fleet.record("replaced.jpg")["source"]["sha256"] == sha256(picture(3))
 
 
-def test_a_stored_vector_that_cannot_be_tagged_fails_with_the_error_and_a_retry_mends_it(fleet):
+def test_a_stored_vector_that_cannot_be_tagged_fails_with_the_error_and_a_retry_fixes_it(fleet):
     fleet.dispatcher()
     fleet.worker()
     fleet.put("a.jpg", picture(1))

@@ -82,7 +82,7 @@ def _place(bucket: Bucket, file: LocalFile, content: IO[bytes], overwrite: bool)
     stem, extension = posixpath.splitext(file.key)
     for key in (file.key, f"{stem}.{sha256[:8]}{extension}", f"{stem}.{sha256}{extension}"):
         try:
-            there = bucket.version(key, is_hasty=True)
+            there = bucket.version(key, skip_bucket_check=True)
         except Missing:
             there = None
         if there and _has_same_bytes(bucket, there, content, sha256):

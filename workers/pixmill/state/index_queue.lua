@@ -9,7 +9,7 @@
 --                                 updates: how many keys have been written
 --                                 compared: when the index was last compared with the records
 --                                 epoch: a token that is dropped when the index is marked unverified
---                                 untidy: 1 while its files may hold deleted or replaced rows
+--                                 needs_purge: 1 while its files may hold deleted or replaced rows
 --
 -- Handed rows only save a read of the records, so they may expire, or be left out for lack of room.
 

@@ -1,9 +1,9 @@
 """What Redis knows of the index. `index_queue.lua` maps the queue's keys. There are also:
 
-index:error    string  why the last update failed
-index:readers  zset    long readers of the table, by when they are given up on
-index:writing  string  the lock on changing the table
-index:upkeep   string  the lock on its maintenance
+index:error        string  why the last update failed
+index:readers      zset    long readers of the table, by when they are given up on
+index:writing      string  the lock on changing the table
+index:maintenance  string  the lock on its maintenance
 
 Times are milliseconds by Redis's clock.
 """
@@ -32,7 +32,7 @@ class IndexQueue:
         self._priorities = [f"{namespace}unindexed:{priority}" for priority in ("live", "backfill")]
         self._state = f"{namespace}index"
         self.writing = RedisLock(redis, f"{self._state}:writing", seconds=lease)
-        self.maintenance = RedisLock(redis, f"{self._state}:upkeep", seconds=lease)
+        self.maintenance = RedisLock(redis, f"{self._state}:maintenance", seconds=lease)
 
     def now_ms(self) -> int:
         seconds, microseconds = self._redis.time()
@@ -107,10 +107,10 @@ class IndexQueue:
         self._call("index_unverified")
 
     def needs_purge(self) -> bool:
-        return bool(self._redis.hget(self._state, "untidy") == "1")
+        return bool(self._redis.hget(self._state, "needs_purge") == "1")
 
     def set_needs_purge(self, needs_purge: bool) -> None:
-        self._redis.hset(self._state, "untidy", int(needs_purge))
+        self._redis.hset(self._state, "needs_purge", int(needs_purge))
 
     def error(self) -> str | None:
         error: str | None = self._redis.get(f"{self._state}:error")

@@ -59,13 +59,13 @@ local function count(counts, field, change) counts[field] = (counts[field] or 0)
 -- Stores the entries that are changed, and moves them among the counts and the queues.
 -- One with no state is deleted. One with `due` is postponed until then.
 local function save(entries)
-  local counts, texts, gone, failures, mended = {}, {}, {}, {}, {}
+  local counts, texts, gone, failures, cleared = {}, {}, {}, {}, {}
   local dequeued, queued = lists(), lists()
   for _, e in ipairs(entries) do
     if e.is_changed then
       e.is_changed = false
       if e.old_state then count(counts, e.old_state .. ':' .. e.old_stage, -1) end
-      if e.old_state == 'failed' then append(mended, e.key) end
+      if e.old_state == 'failed' then append(cleared, e.key) end
       if e.old_state == 'waiting' then
         append(dequeued[waiting(e.old_stage, e.old_priority)], e.key)
         if e.state ~= 'held' then append(dequeued[ns .. 'later'], e.key) end
@@ -88,7 +88,7 @@ local function save(entries)
   for queue, scored in pairs(queued) do bulk(scored, 'ZADD', queue) end
   bulk(texts, 'HSET', ns .. 'images')
   bulk(gone, 'HDEL', ns .. 'images')
-  bulk(mended, 'HDEL', ns .. 'failures')
+  bulk(cleared, 'HDEL', ns .. 'failures')
   bulk(failures, 'HSET', ns .. 'failures')
   add_counts('counts', counts)
 end

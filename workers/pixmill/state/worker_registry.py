@@ -45,7 +45,7 @@ class ProcessInfo(BaseModel):
 class WorkerRegistry:
     def __init__(self, redis: Redis, namespace: str) -> None:
         self._redis: Any = redis
-        self._key = f"{namespace}slots"
+        self._key = f"{namespace}processes"
         self._problems_key = f"{namespace}troubles"
 
     def report(self, process: ProcessInfo) -> None:

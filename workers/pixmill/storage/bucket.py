@@ -89,15 +89,15 @@ class Bucket:
                 return
             position, failures = {"ContinuationToken": reply["NextContinuationToken"]}, 0
 
-    def version(self, key: str, *, is_hasty: bool = False) -> Version:
-        return run(self.version_async(key, is_hasty=is_hasty))
+    def version(self, key: str, *, skip_bucket_check: bool = False) -> Version:
+        return run(self.version_async(key, skip_bucket_check=skip_bucket_check))
 
-    async def version_async(self, key: str, *, is_hasty: bool = False) -> Version:
+    async def version_async(self, key: str, *, skip_bucket_check: bool = False) -> Version:
         """The object's current version, even if its bytes may not be read.
 
-        If `is_hasty`, a missing bucket may pass for a missing object. That saves two requests.
+        With `skip_bucket_check`, a missing bucket may pass for a missing object. That saves two requests.
         """
-        version = await self._obstore.version(key, is_hasty=is_hasty)
+        version = await self._obstore.version(key, skip_bucket_check=skip_bucket_check)
         return version or await asyncio.to_thread(self._head, key)
 
     def _head(self, key: str) -> Version:

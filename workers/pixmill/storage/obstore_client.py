@@ -41,12 +41,12 @@ class ObstoreClient:
         self._store_until = self._paused_until = 0.0
         self._failures = 0
 
-    async def version(self, key: str, *, is_hasty: bool = False) -> Version | None:
+    async def version(self, key: str, *, skip_bucket_check: bool = False) -> Version | None:
         async def head(store: Any) -> Version:
             try:
                 return _version(key, await store.get_async(key, options={"head": True}))
             except FileNotFoundError:
-                if is_hasty:
+                if skip_bucket_check:
                     raise Missing(f"There is no s3://{self._bucket}/{key}.") from None
                 raise
 
