@@ -95,7 +95,7 @@ class Bucket:
     async def version_async(self, key: str, *, skip_bucket_check: bool = False) -> Version:
         """The object's current version, even if its bytes may not be read.
 
-        With `skip_bucket_check`, a missing bucket may pass for a missing object. That saves two requests.
+        `skip_bucket_check` saves two requests, but a missing bucket may pass for a missing object.
         """
         version = await self._obstore.version(key, skip_bucket_check=skip_bucket_check)
         return version or await asyncio.to_thread(self._head, key)

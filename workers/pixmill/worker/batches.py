@@ -155,13 +155,13 @@ class BatchRunner:
                 self._most_that_fit = len(batch.items) // 2
                 self._release(batch)
             else:
-                self._restart(batch)
+                self._restart(batch, stage)
         return 0
 
-    def _restart(self, batch: Batch) -> None:
+    def _restart(self, batch: Batch, stage: LoadedStage) -> None:
         """End this process. The next one loads the models afresh, or reports that it cannot."""
-        # An image may have broken a GPU's context. There the leases lapse, so each is tried alone.
-        if self._pool.device == "cpu":
+        # On a device one image can fail a group. There the leases lapse, so each is tried alone.
+        if self._pool.device == "cpu" and not stage.tensor_device:
             self._release(batch, *self._running.values())
         os._exit(1)
 
