@@ -13,7 +13,7 @@ from pixmill_models.runtime.devices import Gpu
     [
         (2, 8, {}, {"analyze": 2, "caption": 1}),
         (4, 16, {"0": 15}, {"analyze-0": 2, "caption-0": 1}),
-        (16, 128, {"0": 79}, {"analyze-0": 8, "caption-0": 2}),
+        (16, 128, {"0": 79}, {"analyze-0": 8, "caption-0": 4}),
         (16, 128, {"0": 22}, {"analyze-0": 3, "caption-0": 1}),
         (
             16,

@@ -25,8 +25,8 @@ GPU_ANALYZE_BYTES = 3 * 2**30
 GPU_CAPTION_BYTES = 6 * 2**30
 # While one batch of a process is fetched or has the GPU, the others keep about two cores decoding.
 GPU_BATCHES, CORES_TO_A_GPU_PROCESS = 3, 2
-# With two, captions are limited by the GPU and not by decoding.
-MOST_GPU_CAPTION_PROCESSES = 2
+# These decode as fast as the fastest GPU captions.
+MOST_GPU_CAPTION_PROCESSES = 4
 
 # In cgroups 2 and 1.
 MEMORY_LIMITS = [
@@ -125,7 +125,8 @@ def lay_out(
                 queue=queue,
                 gpu=gpu.name if gpu else None,
                 processes=processes,
-                threads=max(1, machine.cores // processes // max(1, len(gpus))),
+                # On a GPU, torch's threads would only spin around small copies.
+                threads=1 if gpu else max(1, machine.cores // processes),
                 batches=GPU_BATCHES if gpu else 1 if queue is Queue.CAPTION else 2,
                 live_batches=int(bool(gpu) or queue is Queue.ANALYZE),
                 yields=not gpu and queue is Queue.CAPTION and Queue.ANALYZE in queues,

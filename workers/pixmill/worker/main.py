@@ -89,7 +89,7 @@ def _command(pool: Pool) -> Command:
         # obstore otherwise starts a thread for each core, and they keep waking one another.
         variables["TOKIO_WORKER_THREADS"] = "1"
     if pool.gpu is not None:
-        variables["CUDA_VISIBLE_DEVICES"] = pool.gpu
+        variables |= {"CUDA_VISIBLE_DEVICES": pool.gpu, "OMP_NUM_THREADS": str(pool.threads)}
     return Command(
         arguments=[sys.executable, "-P", "-m", "pixmill.worker.pool"],
         variables=os.environ | variables,
