@@ -41,6 +41,8 @@ class BatchRunner:
         self._app = app
         self._pool = pool
         self._stage = stage
+        # Then each batch under way keeps a core of its own busy.
+        self._is_limited_by_decoding = pool.device == "cuda" and pool.stage is Stage.ANALYZE
         self._metrics = StageMetrics(pool.stage)
         self._threads = ThreadPoolExecutor(pool.batches + pool.live_batches, "batch")
         self._running: dict[Future[int], Batch] = {}
@@ -63,17 +65,17 @@ class BatchRunner:
         """One Celery task: run batches for a while, or until there are none to claim."""
         self._counted_at = time.monotonic()
         deadline = self._counted_at + claiming_seconds(self._app.settings)
-        is_full = self._start_batch(processes, wait=0)
+        has_more = self._start_batch(processes, wait=0)
         while self._running:
             # What a short backlog has left is first offered to the other processes.
-            self._collect(timeout=0 if is_full else POLL_SECONDS)
+            self._collect(timeout=0 if has_more else POLL_SECONDS)
             may_go_on = time.monotonic() < deadline and not self._failed_batches
-            is_full = may_go_on and self._start_batch(processes, wait=self._app.settings.batch_wait)
+            has_more = may_go_on and self._start_batch(processes, wait=self._app.settings.batch_wait)
             if self._failed_batches and not self._running:
                 time.sleep(backoff(self._failed_batches - 1))
 
     def _start_batch(self, processes: int, *, wait: float) -> bool:
-        """Returns whether it got as many images as it asked for."""
+        """Returns whether to claim another at once."""
         stage = self._stage()
         try:
             if stage is None or not self._may_claim():
@@ -90,7 +92,7 @@ class BatchRunner:
         self._metrics.batch_size.observe(len(batch.items))
         self._metrics.batch_fill.observe(len(batch.items) / limits.most)
         self._running[self._threads.submit(self._run, batch, stage)] = batch
-        return len(batch.items) == limits.most
+        return len(batch.items) >= (limits.fewest if self._is_limited_by_decoding else limits.most)
 
     def _may_claim(self) -> bool:
         pool = self._pool
@@ -112,6 +114,8 @@ class BatchRunner:
                 1,
                 min(most, settings.batch_size, self._most_that_fit, MOST_PIXELS // max(1, pixels)),
             )
+        if self._is_limited_by_decoding:
+            processes *= self._pool.batches  # so that the last batches of a backlog end together
         return ClaimLimits(
             most=most,
             processes=processes,
