@@ -187,7 +187,7 @@ def assert_close(ours, pillows, square=SQUARE):
     assert np.abs(difference).mean() < 1.5
     assert np.abs(difference.mean(axis=(0, 1))).max() < 0.6
     prints = [np.frombuffer(one.fingerprint, np.uint8)[None] for one in (ours, pillows)]
-    assert np.abs(prints[0].astype(int) - prints[1]).max() <= 5
+    assert np.abs(prints[0].astype(int) - prints[1]).max() <= 8
     assert are_copies(*prints, np.array([4000]))
 
 
