@@ -15,6 +15,7 @@ from harness.browser import chromium
 from harness.collection import fill, indexed, start_web
 from harness.pictures import picture
 from pixmill.index.rebuilding import catch_up
+from pixmill.index.rows import rows_of
 from pixmill.index.writer import append
 from pixmill.results.records import ImageFacts, Record, Source, Stored
 from pixmill_models.checkpoints import SIGLIP2
@@ -148,7 +149,8 @@ def test_a_hostile_name_stays_text_everywhere_even_on_a_phone(fleet, page):
 def test_a_grid_of_100_000_holds_few_tiles_and_the_keyboard_reaches_the_last(fleet, page):
     table, facts = catch_up(fleet.app), ImageFacts(format="JPEG", width=1, height=1, taken_at=None)
     sources = (Source(bucket="b", key=f"{n:06}.jpg", etag="1", bytes=1) for n in range(100_000))
-    append(table, [Stored(record=Record(source=one, image=facts), etag="1") for one in sources])
+    records = [Stored(record=Record(source=one, image=facts), etag="1") for one in sources]
+    append(table, rows_of(records, table.schema))
     page.goto(start_web(fleet))
     expect(page.locator("#summary")).to_contain_text("100,000 images")
 

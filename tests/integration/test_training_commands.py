@@ -8,6 +8,7 @@ import pytest
 from harness.colours import caption_of, coloured, labelled, train_and_test, write_csv
 from harness.rig import outside_variables, run_pixmill
 from pixmill.results.records import Caption
+from pixmill.storage.concurrency import run
 from pixmill.training.examples import captioned_records, find_examples
 from pixmill_models.checkpoints import BACKBONES, pin
 from pixmill_models.inputs import Context, Extractor, prepare
@@ -80,8 +81,10 @@ def test_cnn_lstm_learns_from_the_records_but_never_from_lstm_captions(fleet):
             ("cnn-lstm:old@1", "Wrong."),
         ):
             over, parts = fleet.app.records.read(key), {"caption": Caption(model=model, text=text)}
-            fleet.app.records.write(
-                over.record.source, "caption", parts, over=over, still_ours=bool
+            run(
+                fleet.app.records.write(
+                    over.record.source, "caption", parts, over=over, still_ours=bool
+                )
             )
     assert len(captioned_records(fleet.app, "", most=7, seed=0, context=Context())) == 7
 

@@ -70,7 +70,9 @@ class BatchRunner:
             # What a short backlog has left is first offered to the other processes.
             self._collect(timeout=0 if has_more else POLL_SECONDS)
             may_go_on = time.monotonic() < deadline and not self._failed_batches
-            has_more = may_go_on and self._start_batch(processes, wait=self._app.settings.batch_wait)
+            has_more = may_go_on and self._start_batch(
+                processes, wait=self._app.settings.batch_wait
+            )
             if self._failed_batches and not self._running:
                 time.sleep(backoff(self._failed_batches - 1))
 
