@@ -17,12 +17,13 @@ from redis.client import NEVER_DECODE
 from pixmill.errors import Unavailable
 
 WAIT_SECONDS = 2
-# The most messages that SQS returns for one request.
-SQS_MESSAGES = 10
 TRIM = Path(__file__).with_name("trim_events.lua").read_text()
 
 
 class Inbox(Protocol):
+    # The most messages that it gives at once.
+    page_size: int
+
     def receive(self) -> AbstractContextManager[list[bytes]]:
         """Yield the waiting messages, if any. They are redelivered if the block raises."""
         ...
@@ -31,6 +32,8 @@ class Inbox(Protocol):
 class RedisInbox:
     """The list that MinIO pushes to."""
 
+    page_size = 500
+
     def __init__(self, redis: Redis, key: str) -> None:
         self._redis: Any = redis
         self._key = key
@@ -38,12 +41,13 @@ class RedisInbox:
 
     @contextmanager
     def receive(self) -> Iterator[list[bytes]]:
-        # A blocking peek: moving the head of the list onto itself waits for a message.
-        self._redis.execute_command(
-            "BLMOVE", self._key, self._key, "LEFT", "LEFT", WAIT_SECONDS, **{NEVER_DECODE: True}
-        )
         # As bytes, so that a message which is not UTF-8 can be removed like any other.
-        messages = self._redis.execute_command("LRANGE", self._key, 0, 499, **{NEVER_DECODE: True})
+        key, options = self._key, {NEVER_DECODE: True}
+        with self._redis.pipeline(transaction=False) as pipeline:
+            # A blocking peek: moving the head of the list onto itself waits for a message.
+            pipeline.execute_command("BLMOVE", key, key, "LEFT", "LEFT", WAIT_SECONDS, **options)
+            pipeline.execute_command("LRANGE", key, 0, self.page_size - 1, **options)
+            _, messages = pipeline.execute()
         yield messages
         if messages:
             digest = hashlib.sha1(b"".join(messages), usedforsecurity=False).hexdigest()
@@ -51,6 +55,8 @@ class RedisInbox:
 
 
 class SqsInbox:
+    page_size = 10
+
     def __init__(self, url: str) -> None:
         self._url = url
         parts = urlsplit(url)
@@ -74,7 +80,7 @@ class SqsInbox:
     def receive(self) -> Iterator[list[bytes]]:
         with self._translating():
             reply = self._sqs.receive_message(
-                QueueUrl=self._url, MaxNumberOfMessages=SQS_MESSAGES, WaitTimeSeconds=10
+                QueueUrl=self._url, MaxNumberOfMessages=self.page_size, WaitTimeSeconds=10
             )
         messages = reply.get("Messages", [])
         yield [message["Body"].encode() for message in messages]

@@ -16,7 +16,7 @@ from pixmill.app import App
 from pixmill.celery_app import TASK, celery_app, queue_name
 from pixmill.dispatcher.demand import demand
 from pixmill.dispatcher.events import Event, MalformedEvent, parse_events
-from pixmill.dispatcher.inboxes import SQS_MESSAGES, Inbox, RedisInbox, SqsInbox
+from pixmill.dispatcher.inboxes import Inbox, RedisInbox, SqsInbox
 from pixmill.dispatcher.listing import list_if_due
 from pixmill.dispatcher.metrics import FleetCollector
 from pixmill.errors import Unavailable
@@ -115,7 +115,7 @@ class Dispatcher:
                     self._admit([event for message in messages for event in _parse(message)])
         except OutdatedConfig:
             return False
-        return len(messages) >= SQS_MESSAGES
+        return len(messages) == inbox.page_size
 
     def _admit(self, events: list[Event]) -> None:
         config = self._ledger.config()
