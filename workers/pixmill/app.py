@@ -11,7 +11,8 @@ from redis.exceptions import AuthenticationError
 from redis.retry import Retry
 
 from pixmill.errors import PixmillError
-from pixmill.results.config import Config, ConfigStore, new_config
+from pixmill.results.config import Config, new_config
+from pixmill.results.config_store import ConfigStore
 from pixmill.results.records import Records
 from pixmill.settings import Settings
 from pixmill.state.index_queue import IndexQueue

@@ -14,13 +14,13 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
-from pixmill_models.decoding import colour, exif, jpeg, resampling
+from pixmill_models.decoding import colour, jpeg, resampling
 from pixmill_models.decoding.jpeg_segments import Parts
 from pixmill_models.decoding.picture import blame_file, decode, upright_size
 from pixmill_models.decoding.preprocessing import Prepared, decoding_side
 from pixmill_models.decoding.staging import Staging
 from pixmill_models.duplicates.fingerprints import SIDE, fingerprint, fingerprints_of
-from pixmill_models.formats import Buffer, identify
+from pixmill_models.formats import BadImage, Buffer, identify
 from pixmill_models.pixels import Square
 from pixmill_models.runtime.devices import Device
 
@@ -40,6 +40,7 @@ class _Entry:
     # Of the upright picture at full size.
     size: tuple[int, int]
     taken_at: str | None
+    warning: str | None = None
     fingerprint: bytes | None = None
     squares: dict[Square, Tensor] = field(default_factory=dict)
     # What it takes up in the buffer.
@@ -103,15 +104,18 @@ class DevicePreprocessor:
         self._staging.release()
 
     def _stage_jpeg(self, file: memoryview) -> _Entry | None:
-        """Decode it into the buffer. None, with nothing decoded, if Pillow is to finish it."""
+        """Decode it into the buffer. None if Pillow is to finish it."""
         parts = blame_file("JPEG", lambda: jpeg.read_header(file, self._max_pixels))
         scale = jpeg.scale_for(parts, self._side)
         width, height = jpeg.scaled_size(parts, scale)
         if not self._suits_device(parts, width, height):
             return None
         out = self._reserve(3 * width * height)
-        width, height = blame_file("JPEG", lambda: jpeg.decode_into(out, parts, scale))
-        orientation, taken_at = exif.read(parts.exif)
+        try:
+            width, height = blame_file("JPEG", lambda: jpeg.decode_into(out, parts, scale))
+        except BadImage:
+            return None  # `decode` alone judges a damaged file
+        orientation, taken_at = jpeg.orientation_and_date(parts)
         profile = parts.icc_profile if parts.channels == 3 else None
         return _Entry(
             format=jpeg.format_of(parts),
@@ -143,6 +147,7 @@ class DevicePreprocessor:
             format=picture.format,
             size=(picture.width, picture.height),
             taken_at=picture.taken_at,
+            warning=picture.warning,
             fingerprint=fingerprint(picture.pixels) if self._fingerprints else None,
             staged_bytes=self._square_bytes,
         )
@@ -236,6 +241,7 @@ def _prepared(entry: _Entry) -> Prepared:
         width=entry.size[0],
         height=entry.size[1],
         taken_at=entry.taken_at,
+        warning=entry.warning,
         fingerprint=entry.fingerprint,
         squares=entry.squares,
     )

@@ -19,3 +19,5 @@ class Frame:
     # An ICC profile, or the colour primaries and transfer function as ITU-T H.273 numbers them.
     profile: bytes | tuple[int, int] | None
     taken_at: str | None
+    # What is wrong with a file that could be read all the same.
+    warning: str | None = None

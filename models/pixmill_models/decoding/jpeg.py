@@ -41,7 +41,7 @@ def read(file: memoryview, side: int, max_pixels: int) -> Frame:
             pixels = Image.frombytes(mode, pixels.shape[1::-1], pixels, "raw", layout)
             if factors(pixels.size, side) != (1, 1):  # or `shrink` would only copy it
                 pixels = shrink(pixels, side)
-    orientation, taken_at = exif.read(parts.exif)
+    orientation, taken_at = orientation_and_date(parts)
     return Frame(
         pixels=pixels,
         format=format_of(parts),
@@ -56,6 +56,10 @@ def read_header(file: memoryview, max_pixels: int) -> Parts:
     parts = jpeg_segments.split(file)
     limits.check_size(parts.size, max_pixels)
     return parts
+
+
+def orientation_and_date(parts: Parts) -> tuple[int, str | None]:
+    return exif.read(parts.exif)
 
 
 def scale_for(parts: Parts, side: int) -> int:

@@ -38,6 +38,8 @@ class Picture:
     height: int
     # The camera's local time, as in "2014-07-12T18:03:11".
     taken_at: str | None
+    # What is wrong with a file that could be read all the same.
+    warning: str | None = None
 
 
 def decode(data: Buffer, *, side: int, max_pixels: int = MAX_PIXELS) -> Picture:
@@ -55,7 +57,12 @@ def decode(data: Buffer, *, side: int, max_pixels: int = MAX_PIXELS) -> Picture:
     pixels.info = {}  # or a later step might apply the orientation or the profile again
     width, height = upright_size(frame.size, frame.orientation)
     return Picture(
-        pixels=pixels, format=frame.format, width=width, height=height, taken_at=frame.taken_at
+        pixels=pixels,
+        format=frame.format,
+        width=width,
+        height=height,
+        taken_at=frame.taken_at,
+        warning=frame.warning,
     )
 
 

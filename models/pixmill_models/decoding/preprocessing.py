@@ -13,12 +13,13 @@ from pixmill_models.runtime.devices import Device
 
 @dataclass(frozen=True, kw_only=True)
 class Prepared:
-    """One image, ready for the networks. The first four fields are those of `Picture`."""
+    """One image, ready for the networks. The first five fields are those of `Picture`."""
 
     format: str
     width: int
     height: int
     taken_at: str | None
+    warning: str | None
     # None unless fingerprints were asked for.
     fingerprint: bytes | None
     # (side, side, 3) bytes of RGB: numpy arrays with no device, else tensors on the device.
@@ -58,6 +59,7 @@ class PillowPreprocessor:
                 width=picture.width,
                 height=picture.height,
                 taken_at=picture.taken_at,
+                warning=picture.warning,
                 fingerprint=fingerprint(picture.pixels) if self._fingerprints else None,
                 squares={square: square.fit(picture) for square in self._squares},
             )

@@ -3,6 +3,7 @@
 import signal
 import sys
 from collections.abc import Callable
+from typing import Annotated
 
 import typer
 
@@ -11,6 +12,7 @@ from pixmill.cli import (
     doctor,
     evaluate,
     images,
+    index,
     local,
     models,
     reports,
@@ -39,7 +41,7 @@ PANELS: dict[str, list[Callable[..., None]]] = {
         images.retry,
         images.reprocess,
     ],
-    "Search and export": [search.search, search.duplicates, search.export, search.reindex],
+    "Search and export": [search.search, index.duplicates, index.export, index.reindex],
     "Reports": [reports.status, reports.show, reports.failures, doctor.doctor],
     "Your own models": [train.train, evaluate.evaluate],
     "Controlling the work": [control.pause, control.resume, control.cancel, control.limit],
@@ -49,6 +51,26 @@ for panel, commands in PANELS.items():
     for command in commands:
         app.command(rich_help_panel=panel)(command)
 app.add_typer(models.commands, name="models", rich_help_panel="Your own models")
+
+
+def _print_version(is_asked: bool) -> None:
+    if is_asked:
+        from importlib.metadata import version
+
+        typer.echo(f"pixmill {version('pixmill')}")
+        raise typer.Exit
+
+
+@app.callback()
+def options(
+    version: Annotated[
+        bool,
+        typer.Option(
+            "--version", help="Print the version.", callback=_print_version, is_eager=True
+        ),
+    ] = False,
+) -> None:
+    """The options that come before a command."""
 
 
 def main() -> None:

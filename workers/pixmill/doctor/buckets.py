@@ -8,7 +8,8 @@ from itertools import islice
 from pixmill.doctor.findings import Findings, ok, problem, suggesting, warning
 from pixmill.errors import PixmillError
 from pixmill.ingest.intake import covered_pages
-from pixmill.results.config import ConfigStore, Intake
+from pixmill.results.config import Intake
+from pixmill.results.config_store import ConfigStore
 from pixmill.settings import Settings
 from pixmill.storage import Bucket, Conflict, Missing, Refused
 from pixmill_models.formats import named_like_image

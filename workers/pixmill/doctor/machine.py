@@ -3,7 +3,8 @@
 from tempfile import TemporaryFile
 
 from pixmill.doctor.findings import Finding, Findings, Problem, ok, suggesting, warning
-from pixmill.results.config import ConfigStore, default_models, models_with_settings
+from pixmill.results.config import default_models, models_with_settings
+from pixmill.results.config_store import ConfigStore
 from pixmill.results.model_store import ModelStore
 from pixmill.settings import Settings
 from pixmill.training.catalog import load_choice

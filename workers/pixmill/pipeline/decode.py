@@ -64,6 +64,10 @@ def _facts(image: Prepared) -> dict[str, object]:
     if image.fingerprint is None:
         return {}
     facts = ImageFacts(
-        format=image.format, width=image.width, height=image.height, taken_at=image.taken_at
+        format=image.format,
+        width=image.width,
+        height=image.height,
+        taken_at=image.taken_at,
+        warning=image.warning,
     )
     return {"image": facts, "fingerprint": base64.b64encode(image.fingerprint).decode()}

@@ -5,19 +5,16 @@ holds a copy for the workers.
 """
 
 import hashlib
-import time
 from collections.abc import Callable, Mapping, Sequence
-from contextlib import suppress
 from pathlib import Path
 from typing import Any, Protocol
 
-from pydantic import Field, ValidationError
+from pydantic import Field
 
 from pixmill.errors import PixmillError
-from pixmill.results.records import Part, Versioned
+from pixmill.results.records import Part
 from pixmill.settings import Settings
 from pixmill.stages import Stage
-from pixmill.storage import Bucket, Conflict, Missing
 from pixmill_models.checkpoints import BACKBONES, CAPTIONERS, SIGLIP2, SMOLVLM, Checkpoint, pin
 from pixmill_models.runtime.errors import ModelError
 from pixmill_models.runtime.names import Role, captioner_name, require_backbone
@@ -225,45 +222,3 @@ def with_settings(stored: Config, settings: Settings) -> Config:
 def new_config(settings: Settings, *, since: float) -> Config:
     config = with_settings(Config(models=default_models(), intake=Intake(since=since)), settings)
     return config.with_models(outgoing=None)
-
-
-class ConfigStore:
-    def __init__(self, images: Bucket, results: Bucket) -> None:
-        self._results = results
-        self._name = f"config/{images.name}.json"
-
-    def read(self) -> Config | None:
-        return self._read()[0]
-
-    def change(
-        self, edit: Callable[[Config], Config], *, first: Callable[[], Config], floor: int = 0
-    ) -> Config:
-        """Apply `edit` to the stored config, or to `first()` if there is none, and store it.
-
-        The write is conditional and retried, so no concurrent change is lost. A config with a
-        revision below `floor` was restored from a backup, and gets a new revision.
-        """
-        while True:
-            stored, etag = self._read()
-            edited = edit(stored or first())
-            if edited == stored and edited.revision >= floor:
-                return edited
-            revision = max(edited.revision + 1, floor + 1, time.time_ns() // 10**6)
-            edited = edited.model_copy(update={"revision": revision})
-            with suppress(Conflict):
-                self._results.write(self._name, edited.model_dump_json().encode(), replacing=etag)
-                return edited
-
-    def _read(self) -> tuple[Config | None, str | None]:
-        where = f"s3://{self._results.name}/{self._name}"
-        try:
-            version, body = self._results.read(self._name)
-            Versioned.require(body, most=FORMAT, name=where)
-            return Config.model_validate_json(body), version.etag
-        except Missing:
-            return None, None
-        except ValidationError as error:
-            raise PixmillError(
-                f"{where} is damaged: {error.errors()[0]['msg']}. "
-                "Restore it, or delete it while a dispatcher runs."
-            ) from error

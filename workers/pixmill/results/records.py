@@ -55,6 +55,11 @@ class ImageFacts(Part):
     width: int
     height: int
     taken_at: str | None
+    # What is wrong with a file that could be read all the same.
+    warning: str | None = Field(None, exclude_if=lambda warning: warning is None)
+    # Both are absent until the image is analyzed by a release that measures them.
+    sharpness: float | None = Field(None, exclude_if=lambda sharpness: sharpness is None)
+    blank: bool | None = Field(None, exclude_if=lambda blank: blank is None)
 
 
 class Embedding(Part):
