@@ -11,6 +11,8 @@ from typing import Any
 import numpy as np
 
 from pixmill.results.config import Models
+from pixmill.results.records import Embedding
+from pixmill.results.vectors import decode_vector
 from pixmill.training.catalog import blank_input
 from pixmill_models.roles import Input, Model
 from pixmill_models.runtime.memory import in_parts
@@ -48,7 +50,9 @@ class Network:
         self._blank = blank_input(model, models)
         if torch := sys.modules.get("torch"):
             _model_thread.submit(torch.set_num_threads, threads).result()
-        self.try_out()
+        vectors = (one.vector for one in self.try_out() if isinstance(one, Embedding))
+        # The length of its vectors, or None if it gives none.
+        self.width: int | None = next((len(decode_vector(one)) for one in vectors), None)
 
     def run(
         self, inputs: Sequence[Any], *, timing: Timing = nullcontext, until: float = math.inf
@@ -61,9 +65,9 @@ class Network:
             results += _model_thread.submit(self._run_some, inputs[len(results) :], timing).result()
         return results
 
-    def try_out(self) -> None:
+    def try_out(self) -> Sequence[Any]:
         """Raises if it is the model or the device that is at fault, and no image."""
-        self.run([self._blank])
+        return self.run([self._blank])[0]
 
     def _run_some(self, inputs: Sequence[Input], timing: Timing) -> list[Sequence[Any]]:
         results: list[Sequence[Any]] = []
