@@ -30,7 +30,7 @@ def up(captions: Captions = None, words: Words = None, as_json: AsJson = False) 
         raise
     variables = running_stack().variables()
     storage, prometheus = variables["AWS_ENDPOINT_URL"], variables["PIXMILL_PROMETHEUS_URL"]
-    web = variables["PIXMILL_WEB_URL"]
+    web = running_stack().sign_in_url()
     if outside and outside != variables["PIXMILL_REDIS_URL"]:
         remark('PIXMILL_REDIS_URL names another Pixmill. For this one: eval "$(pixmill env)"')
     if os.environ.get("PIXMILL_WEB_HOST") or os.environ.get("PIXMILL_WEB_PORT"):
@@ -45,7 +45,8 @@ def up(captions: Captions = None, words: Words = None, as_json: AsJson = False) 
     report(
         {
             "home": str(home.path),
-            "web": web,
+            "web": variables["PIXMILL_WEB_URL"],
+            "sign_in": web,
             "storage": storage,
             "prometheus": prometheus,
             "grafana": grafana,

@@ -6,7 +6,7 @@ from typing import Annotated
 
 import typer
 
-from pixmill.cli.connection import Words, local_home, set_choices
+from pixmill.cli.connection import Words, local_home, running_stack, set_choices
 from pixmill.cli.images import Paths, find
 from pixmill.cli.output import AsJson, remark, require_writable
 from pixmill.cli.reports import wait_for_index
@@ -66,6 +66,8 @@ def run(
             keys, unsent = follow(app, found.images, stages, quietly=as_json)
             wait_for_index(app)
             failed = present(app.records, keys, stages, out=out, as_json=as_json)
+            if not home.temporary.exists():
+                remark(f"The web page is at {running_stack().sign_in_url()}")
     except KeyboardInterrupt:
         remark("Stopping. What is done is kept, and the same command resumes.")
         raise typer.Exit(130) from None

@@ -55,7 +55,11 @@ def supervise(home: Home, stack: Stack, supervisor: Supervisor, stop: threading.
     analyzer = replace(worker, arguments=[*worker.arguments, "--queues", "analyze,index"])
     pages = {
         "web": _pixmill(
-            home, "web", PIXMILL_WEB_HOST="127.0.0.1", PIXMILL_WEB_PORT=str(stack.ports["web"])
+            home,
+            "web",
+            PIXMILL_WEB_HOST="127.0.0.1",
+            PIXMILL_WEB_PORT=str(stack.ports["web"]),
+            PIXMILL_WEB_TOKEN=str(stack.web_token),
         )
     }
     if grafana := servers.grafana_command(home, stack):

@@ -5,6 +5,7 @@ import secrets
 import socket
 from contextlib import ExitStack, suppress
 from pathlib import Path
+from urllib.parse import quote
 
 from pydantic import BaseModel, ConfigDict, Field, ValidationError
 
@@ -41,13 +42,20 @@ class Stack(BaseModel):
     access_key: str = Field(default_factory=lambda: f"pixmill{secrets.token_hex(6)}")
     secret_key: str = Field(default_factory=_secret, repr=False)
     redis_password: str = Field(default_factory=_secret, repr=False)
+    # None until the stack first starts.
+    web_token: str | None = Field(None, repr=False)
     ports: dict[str, int] = {}
 
     def address(self, service: str) -> str:
         return f"127.0.0.1:{self.ports[service]}"
 
+    def sign_in_url(self) -> str:
+        """Opens the web page and signs a browser in. A browser never sends the part after #."""
+        return f"http://{self.address('web')}/#token={quote(self.web_token or '', safe='')}"
+
     def variables(self) -> dict[str, str]:
         """What a client needs to reach the stack."""
+        login = f"pixmill:{quote(self.web_token, safe='')}@" if self.web_token else ""
         return {
             "AWS_ENDPOINT_URL": f"http://{self.address('minio')}",
             "AWS_ACCESS_KEY_ID": self.access_key,
@@ -58,9 +66,9 @@ class Stack(BaseModel):
             "PIXMILL_IMAGE_BUCKET": IMAGE_BUCKET,
             "PIXMILL_RESULTS_BUCKET": RESULTS_BUCKET,
             **{
-                f"PIXMILL_{service.upper()}_URL": f"http://{self.address(service)}"
-                for service in self.ports
-                if service in ("prometheus", "web")
+                f"PIXMILL_{service.upper()}_URL": f"http://{user}{self.address(service)}"
+                for service, user in (("prometheus", ""), ("web", login))
+                if service in self.ports
             },
         }
 
@@ -74,6 +82,10 @@ class Stack(BaseModel):
         unproxied = os.environ.get("no_proxy") or os.environ.get("NO_PROXY") or ""
         if "127.0.0.1" not in unproxied and unproxied != "*":
             os.environ["no_proxy"] = os.environ["NO_PROXY"] = f"127.0.0.1,{unproxied}".rstrip(",")
+
+    def with_web_token(self, chosen: str | None) -> "Stack":
+        """The user's token, or else the last one, or else a new one."""
+        return self.model_copy(update={"web_token": chosen or self.web_token or _secret()})
 
     def with_free_ports(self) -> "Stack":
         """Keep each port that is still free, so that an earlier `pixmill env` stays valid."""

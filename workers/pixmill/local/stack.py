@@ -62,7 +62,7 @@ def starting(home: Home, *, temporary: bool, captions: bool = True) -> Iterator[
 
 def _launch(home: Home, *, temporary: bool, captions: bool) -> None:
     _end_processes(home)  # those of a supervisor that was killed
-    stack = (home.read() or Stack()).with_free_ports()
+    stack = (home.read() or Stack()).with_web_token(read_settings().web_token).with_free_ports()
     home.write(stack)
     stack.enter()
     for marker, is_set in (
