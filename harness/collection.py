@@ -11,6 +11,7 @@ from pixmill.index.filters import Filters
 from pixmill.search.hits import Paging
 
 EVERYTHING = (Filters(), Paging(limit=1000))
+WEB_TOKEN = "a-token-of-enough-letters"
 
 
 def dated(seed, taken_at):
@@ -41,8 +42,8 @@ def keys(page):
     return [hit.key for hit in page.hits]
 
 
-def start_web(fleet, **settings):
-    """Returns its address."""
-    url = f"http://{fleet.start('web', '--port', '0', **settings).address()}"
-    httpx.get(url, trust_env=False, timeout=30).raise_for_status()
-    return url
+def start_web(fleet, *, web_token=WEB_TOKEN, **settings):
+    """Returns its address with the token as the password, as PIXMILL_WEB_URL has it."""
+    address = fleet.start("web", "--port", "0", web_token=web_token, **settings).address()
+    httpx.get(f"http://{address}", trust_env=False, timeout=30).raise_for_status()
+    return f"http://pixmill:{web_token}@{address}"

@@ -5,14 +5,14 @@ import functools
 import http.server
 import io
 import threading
-from urllib.parse import quote
+from urllib.parse import quote, urlsplit
 
 import pytest
 from PIL import Image
 from playwright.sync_api import expect
 
 from harness.browser import chromium
-from harness.collection import fill, indexed, start_web
+from harness.collection import WEB_TOKEN, fill, indexed, start_web
 from harness.pictures import picture
 from pixmill.index.rebuilding import catch_up
 from pixmill.index.rows import rows_of
@@ -41,11 +41,23 @@ def browser():
 @pytest.fixture
 def page(browser):
     with browser.new_context() as context:
-        opened, errors = context.new_page(), []
+        opened, errors, hosts = context.new_page(), [], set()
         opened.on("pageerror", lambda error: errors.append(error))
-        opened.on("request", lambda one: "//127.0.0.1:" in one.url or errors.append(one.url))
+        opened.on("request", lambda one: hosts.add(urlsplit(one.url).hostname))
         yield opened
-        assert errors == []
+        assert (errors, hosts) == ([], {"127.0.0.1"})
+
+
+def bare(address):
+    return address.replace(f"pixmill:{WEB_TOKEN}@", "")
+
+
+def visit(page, fleet, **settings):
+    """Start the server and open the address that signs in. Returns it without the token."""
+    address = bare(start_web(fleet, **settings))
+    with page.expect_response("**/api/status*"):
+        page.goto(f"{address}/#token={WEB_TOKEN}")
+    return address
 
 
 def drop(page, name, data):
@@ -55,7 +67,7 @@ def drop(page, name, data):
 def test_upload_search_open_and_share(fleet, page, tmp_path):
     fleet.set(backbone=SIGLIP2.source)
     fill(fleet, {})
-    page.goto(start_web(fleet))
+    visit(page, fleet)
     expect(page.get_by_text("No images yet")).to_be_visible()
 
     (folder := tmp_path / "trip").mkdir()
@@ -106,7 +118,7 @@ def test_a_failure_shows_its_reason_and_a_retry_fixes_it(fleet, page):
     strict = fleet.worker("analyze,index", max_pixels=1000)
     fleet.put("large.jpg", picture(1))
     indexed(fleet, failed=1)
-    page.goto(start_web(fleet))
+    visit(page, fleet)
     page.get_by_role("link", name="Failures 1").click()
     expect(page.locator("#failures")).to_contain_text("too_many_pixels")
 
@@ -121,7 +133,6 @@ def test_a_failure_shows_its_reason_and_a_retry_fixes_it(fleet, page):
 
 def test_a_hostile_name_stays_text_everywhere_even_on_a_phone(fleet, page):
     fill(fleet, {f"{HOSTILE} broken.jpg": b"x", f"{HOSTILE}.jpg": picture(1)}, done=1, failed=1)
-    address = start_web(fleet)
     page.set_viewport_size({"width": 360, "height": 700})
 
     def is_harmless():
@@ -129,7 +140,7 @@ def test_a_hostile_name_stays_text_everywhere_even_on_a_phone(fleet, page):
         assert page.locator("img[src=x]").count() == 0
         assert page.evaluate("document.documentElement.scrollWidth") <= 360
 
-    page.goto(address)
+    address = visit(page, fleet)
     drop(page, f"{HOSTILE}.jpg", picture(2))
     expect(page.locator("#uploads li")).to_contain_text(HOSTILE)
     drop(page, f"{HOSTILE} twin.jpg", picture(1))
@@ -151,7 +162,7 @@ def test_a_grid_of_100_000_holds_few_tiles_and_the_keyboard_reaches_the_last(fle
     sources = (Source(bucket="b", key=f"{n:06}.jpg", etag="1", bytes=1) for n in range(100_000))
     records = [Stored(record=Record(source=one, image=facts), etag="1") for one in sources]
     append(table, rows_of(records, table.schema))
-    page.goto(start_web(fleet))
+    visit(page, fleet)
     expect(page.locator("#summary")).to_contain_text("100,000 images")
 
     page.get_by_title("000000.jpg").focus()
@@ -166,15 +177,22 @@ def test_a_grid_of_100_000_holds_few_tiles_and_the_keyboard_reaches_the_last(fle
     expect(page.get_by_title("099998.jpg")).to_be_in_viewport()
 
 
-def test_with_a_token_the_page_asks_for_it_and_another_site_still_gets_nothing(
-    fleet, page, tmp_path
-):
+def test_each_way_signs_in_and_another_site_still_gets_nothing(fleet, page, tmp_path):
     fill(fleet, {"a.jpg": picture(1)})
-    address = start_web(fleet, web_token="a-token-of-enough-letters")
-    page.goto(f"{address}/?image=a.jpg")
-    page.get_by_label("Token", exact=True).fill("a-token-of-enough-letters")
+    with_password = start_web(fleet)
+    address, picture_shown = bare(with_password), page.locator(".picture > img")
+    for start in (f"{with_password}/?image=a.jpg", f"{address}/?image=a.jpg#token={WEB_TOKEN}"):
+        page.goto(start)
+        expect(picture_shown).to_have_js_property("naturalWidth", 64)
+        assert page.evaluate("document.URL") == f"{address}/?image=a.jpg"
+        assert WEB_TOKEN not in str(page.context.storage_state())
+        page.context.clear_cookies()
+        page.goto("about:blank")
+    page.goto(f"{address}/?image=a.jpg#token=wrong")
+    expect(page.get_by_text("That is not the token.")).to_be_visible()
+    page.get_by_label("Token", exact=True).fill(WEB_TOKEN)
     page.keyboard.press("Enter")
-    expect(page.locator(".picture > img")).to_have_js_property("naturalWidth", 64)
+    expect(picture_shown).to_have_js_property("naturalWidth", 64)
 
     (site := tmp_path / "site").mkdir()
     handler = functools.partial(http.server.SimpleHTTPRequestHandler, directory=site)

@@ -1,17 +1,17 @@
 """The HTTP API, and what it refuses."""
 
 import io
+import re
 
 import httpx
 import pillow_heif
 import pytest
 from PIL import Image
 
-from harness.collection import dated, fill, start_web
+from harness.collection import WEB_TOKEN, dated, fill, start_web
 from harness.pictures import picture
 from harness.rig import eventually
 
-TOKEN = "a-token-of-enough-letters"
 LIMIT = 50_000
 
 
@@ -48,6 +48,12 @@ def fleet(module_fleet):
 def web(fleet):
     address = start_web(fleet, max_upload_bytes=LIMIT)
     with httpx.Client(base_url=address, trust_env=False, timeout=30) as client:
+        yield client
+
+
+@pytest.fixture
+def stranger(web):
+    with httpx.Client(base_url=web.base_url.copy_with(userinfo=b""), trust_env=False) as client:
         yield client
 
 
@@ -123,8 +129,6 @@ def test_a_bad_upload_is_refused_and_stores_nothing(fleet, web, key, content, st
         {"Sec-Fetch-Site": "same-site", "Origin": "http://127.0.0.1:1"},
         {"Origin": "http://example.test"},
         {"Origin": "null"},
-        {"Host": "example.test", "Sec-Fetch-Site": "same-origin"},
-        {"Host": "127.0.0.1.example.test"},
     ],
 )
 def test_another_site_can_neither_read_nor_post(web, headers):
@@ -152,21 +156,36 @@ def test_every_route_is_in_the_openapi_description_and_the_manual(web, request):
     assert [route for route in routes if f"`{route}" not in manual] == []
 
 
-@pytest.mark.full
-def test_another_address_needs_a_token_and_then_so_does_every_request(fleet):
-    refused = fleet.cli("web", "--host", "0.0.0.0")
-    assert (refused.returncode, "PIXMILL_WEB_TOKEN" in refused.stderr) == (1, True)
+def test_every_request_needs_the_token_even_on_loopback(fleet, stranger):
+    wrong = ("", "Bearer", "Bearer wrong", "Basic", "Basic =", "Basic /w==", f"Other {WEB_TOKEN}")
+    for path in ("/api/status", "/api/original?key=a.jpg", "/openapi.json", "/static/../api/tags"):
+        for value in wrong:
+            assert stranger.get(path, headers={"Authorization": value}).status_code == 401
+        assert stranger.get(path, auth=(WEB_TOKEN, "wrong")).status_code == 401
+    assert upload(stranger, "planted.jpg", picture(1)).status_code == 401
+    assert stranger.post("/api/session").headers["www-authenticate"].startswith("Basic")
 
-    with httpx.Client(base_url=start_web(fleet, web_token=TOKEN), trust_env=False) as web:
-        for path in (
-            "/api/status",
-            "/api/thumbnail?key=a.jpg",
-            "/openapi.json",
-            "/static/../api/tags",
-        ):
-            assert web.get(path).status_code == 401
-            assert web.get(path, headers={"Authorization": "Bearer wrong"}).status_code == 401
-        assert upload(web, "planted.jpg", picture(1)).status_code == 401
-        reply = web.post("/api/session", headers={"Authorization": f"Bearer {TOKEN}"})
-        assert TOKEN not in reply.headers["set-cookie"]
-        assert web.get("/api/status", headers={"Host": "photos.example.test"}).status_code == 200
+    bearer = {"Authorization": f"Bearer {WEB_TOKEN}", "Host": "photos.example.test"}
+    assert stranger.get("/api/status", headers=bearer).status_code == 200
+    assert stranger.get("/api/status", auth=("anyone", WEB_TOKEN)).status_code == 200
+    assert WEB_TOKEN not in fleet.logs()
+
+
+def test_neither_the_cookie_that_other_ports_get_nor_an_images_url_is_enough(stranger):
+    reply = stranger.post("/api/session", auth=("", WEB_TOKEN))
+    assert WEB_TOKEN not in reply.headers["set-cookie"] + reply.text
+    assert stranger.get("/api/status", params=reply.json()).status_code == 200
+    assert stranger.get("/api/status").status_code == 401
+    assert stranger.post("/api/session").status_code == 401
+    stranger.cookies.clear()
+    assert stranger.get("/api/status", params=reply.json()).status_code == 401
+
+
+@pytest.mark.full
+def test_with_no_token_set_it_makes_one_and_prints_the_address_that_signs_in(fleet):
+    server = fleet.start("web", "--port", "0", web_token="")
+    status = f"http://{server.address()}/api/status"
+    token = re.search(r"/#token=(\w{32})$", server.log.read_text(), re.MULTILINE)[1]
+    assert httpx.get(status, trust_env=False, timeout=30).status_code == 401
+    assert httpx.get(status, auth=("", token), trust_env=False, timeout=30).status_code == 200
+    server.kill()

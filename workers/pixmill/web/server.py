@@ -2,6 +2,7 @@
 
 import asyncio
 import logging
+import secrets
 import socket
 from importlib.metadata import version
 from pathlib import Path
@@ -44,11 +45,7 @@ STATUSES = {
 def run_web(app: App, *, host: str | None, port: int | None) -> None:
     settings = app.settings
     host, port = host or settings.web_host, settings.web_port if port is None else port
-    if not settings.web_token and not guard.is_loopback(host):
-        raise PixmillError(
-            f"On {host} other machines could read and upload images. Set PIXMILL_WEB_TOKEN to a "
-            "secret of at least 16 characters, such as the output of `openssl rand -hex 16`."
-        )
+    token = settings.web_token or secrets.token_hex(16)
     is_ipv6 = ":" in host
     try:
         listener = socket.create_server(
@@ -58,10 +55,12 @@ def run_web(app: App, *, host: str | None, port: int | None) -> None:
         raise PixmillError(
             f"Cannot listen on {host}:{port}: {error.strerror}. Choose another --port."
         ) from error
-    api = create_api(app)
+    api = create_api(app, token=token)
     repeat("Getting ready for searches", lambda: _warm_up(api), every=5)
     name = f"[{host}]" if is_ipv6 else host
-    log.info("The web page is at http://%s:%d/", name, listener.getsockname()[1])
+    # Browsers send a fragment to no server. A token that was set outlives the process: not logged.
+    sign_in = "" if settings.web_token else f"#token={token}"
+    log.info("The web page is at http://%s:%d/%s", name, listener.getsockname()[1], sign_in)
     # No access log: the URLs contain queries and keys.
     config = uvicorn.Config(
         api, log_config=None, access_log=False, server_header=False, timeout_graceful_shutdown=3
@@ -69,7 +68,7 @@ def run_web(app: App, *, host: str | None, port: int | None) -> None:
     uvicorn.Server(config).run([listener])
 
 
-def create_api(app: App) -> FastAPI:
+def create_api(app: App, *, token: str) -> FastAPI:
     # FastAPI's documentation pages are off, as they load their scripts from another host.
     api = FastAPI(title="Pixmill", version=version("pixmill"), docs_url=None, redoc_url=None)
     api.state.app, api.state.searcher = app, Searcher(app)
@@ -85,7 +84,8 @@ def create_api(app: App) -> FastAPI:
     for kind in STATUSES:
         api.add_exception_handler(kind, _explain)
     api.add_exception_handler(RequestValidationError, _explain_invalid)
-    api.add_middleware(guard.Guard, token=app.settings.web_token)
+    api.state.token = token
+    api.add_middleware(guard.Guard, token=token)
     return api
 
 

@@ -1,6 +1,6 @@
-// Calls to the HTTP API, and signing in when it asks for the token.
+// Calls to the HTTP API.
 
-import { $ } from "./dom.js";
+import { askForToken, session } from "./session.js";
 
 /** A list gives a parameter several times, and an empty value leaves it out. */
 export function query(parameters) {
@@ -13,7 +13,8 @@ export function query(parameters) {
   return new URLSearchParams(pairs).toString();
 }
 
-export const url = (path, parameters = {}) => `api/${path}?${query(parameters)}`;
+export const url = (path, parameters = {}) =>
+  `api/${path}?${query({ ...parameters, session: session() })}`;
 
 export async function call(path, parameters, options) {
   const reply = await fetch(url(path, parameters), options).catch(() => {
@@ -38,17 +39,3 @@ export const post = (path, value) =>
       body: JSON.stringify(value),
     },
   );
-
-function askForToken() {
-  const dialog = $("#sign-in");
-  if (dialog.open) return;
-  dialog.showModal();
-  dialog.onsubmit = async (event) => {
-    event.preventDefault();
-    const headers = { Authorization: `Bearer ${event.target.token.value.trim()}` };
-    const reply = await fetch(url("session"), { method: "POST", headers }).catch(() => null);
-    if (reply?.ok) location.reload();
-    else if (reply?.status === 401) $("#sign-in .error").textContent = "That is not the token.";
-    else $("#sign-in .error").textContent = `Cannot reach Pixmill (${reply?.status ?? "no reply"}).`;
-  };
-}

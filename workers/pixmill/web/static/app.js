@@ -6,6 +6,7 @@ import * as image from "./image.js";
 import * as images from "./images.js";
 import { duplicates, failures } from "./lists.js";
 import { watchProgress } from "./progress.js";
+import { signInByAddress } from "./session.js";
 import { acceptUploads } from "./uploads.js";
 
 const VIEWS = new Map(Object.entries({ images, duplicates, failures }));
@@ -43,6 +44,8 @@ addEventListener("keydown", (event) => {
     box.select();
   }
 });
+await signInByAddress();
+addEventListener("hashchange", signInByAddress);
 addEventListener("popstate", route);
 history.scrollRestoration = "manual";
 followLinks();
