@@ -24,10 +24,8 @@ from pixmill_models.runtime.devices import Device
 from pixmill_models.runtime.errors import ModelError
 from pixmill_models.text import prompts
 from pixmill_models.text.selection import Array, WordTable, best_first, evidence_of
-from pixmill_models.text.words import RIVALS, builtin_words, reference_words
+from pixmill_models.text.words import RECIPE, RIVALS, builtin_words, reference_words
 
-# Part of the tagger's name. Raise it whenever the same words would give other tags or scores.
-RECIPE = 1
 MAX_TAGS = 15
 # The evidence that scores 0.5, and is just enough for a tag.
 THRESHOLD = 2.9
@@ -56,7 +54,7 @@ class WordVectors:
         progress: Progress | None,
     ) -> "WordVectors":
         reference = reference_words()
-        texts = [prompt.format(word) for word in [*reference, *words]]
+        texts = [prompt.format(word.lower()) for word in [*reference, *words]]
         vectors = text_vectors(backbone, texts, device=device, progress=progress)
         vectors -= vectors[: len(reference)].mean(axis=0)
         vectors /= np.linalg.norm(vectors, axis=1, keepdims=True)
@@ -83,6 +81,7 @@ class WordTagger:
         prompt: str = prompts.WORD,
         max_tags: int = MAX_TAGS,
         are_labels: bool = False,
+        recipe: int = RECIPE,
         device: Device = "cpu",
         progress: Progress | None = None,
     ) -> None:
@@ -98,7 +97,7 @@ class WordTagger:
         if max_tags < 1:
             raise ModelError("A tagger's max_tags must be at least 1.")
         digest = hashlib.sha256(json.dumps([list(words), prompt, max_tags]).encode()).hexdigest()
-        self.name = f"{backbone.name}+words{RECIPE}:{digest[:8]}"
+        self.name = f"{backbone.name}+words{recipe}:{digest[:8]}"
         self.labels = list(lines)
         texts = list(map(as_words, self.labels)) if are_labels else self.labels
         vectors = WordVectors.of(

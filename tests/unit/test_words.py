@@ -11,18 +11,32 @@ CLEAN = ["red fox", "café", "owl"]
     [
         "red fox\ncafé\nowl",
         "\ufeffred fox\r\ncafé\r\nowl\r\n",
-        "\n\nRed  Fox \n\n CAFÉ\n\nowl\nOwl\n\n",
+        "\n\nred  fox \n\n café\n\nowl\nOwl\n\n",
         "# My words\n\nred fox\ncafé\nowl\n",
         "Labels\nred fox\ncafé\nowl\n",
         "red fox, café, owl\n",
         "red fox;café;owl",
         "red fox\tcafé\towl",
         '"red fox",,\n"café",,\n,,\n"owl",,\n',
+        "red fox\uff0ccafé、owl。",
+        "red fox、café\nowl",
+        "“red fox”\n„café“\n« owl »",
+        "「red fox」、「café」、「owl」",
+        "sep=;\r\nred fox;\r\ncafé;\r\nowl;",
+        '"sep=,"\nWords\nred fox\ncafé\nowl',
+        "red fox\ncafe\u0301\ncafé\nowl",
+        "\u200bred\u00a0fox\u200b\nca\u00adfé\u200e\n\u200b\n\ufeffo\u200dwl\u200c\n\u200b\nowl",
     ],
 )
 def test_a_list_as_people_save_it_gives_the_clean_one(tmp_path, text):
     (tmp_path / "words").write_text(text, encoding="utf-8", newline="")
     assert read_words(tmp_path / "words") == CLEAN
+
+
+def test_a_word_keeps_the_spelling_that_it_has_first(tmp_path):
+    kept = ["Straße", "iPhone", "1.5 l bottle", "-10 degrees", "say “cheese”", "می\u200cخرم"]
+    (tmp_path / "words").write_text("\n".join([*kept, "IPHONE", "Hund / straße"]))
+    assert read_words(tmp_path / "words") == [*kept, "Hund / Straße"]
 
 
 @pytest.mark.parametrize(
@@ -36,6 +50,13 @@ def test_a_list_as_people_save_it_gives_the_clean_one(tmp_path, text):
         (b"#fox\n#owl", "line 1, is more than a plain word"),
         (b"- fox\n- owl", "line 1, is more than a plain word"),
         (b"1. fox\n2. owl", "line 1, is more than a plain word"),
+        (b"-fox\n-owl", "line 1, is more than a plain word"),
+        (b"1.fox\n2.owl", "line 1, is more than a plain word"),
+        (b"fox\n(2)owl", "line 2, is more than a plain word"),
+        ("•fox\n•owl".encode(), "line 1, is more than a plain word"),
+        ("1、猫\n2、狗".encode(), "line 1, is more than a plain word"),
+        ("动物\uff1a猫、狗".encode(), "line 1, is more than a plain word"),
+        ("\u2018fox\u2019\n\u2018owl\u2019".encode(), "line 1, is more than a plain word"),
         (b"0 fox\n1 owl", "line 1, is more than a plain word"),
         (b"'fox'\n'owl'", "line 1, is more than a plain word"),
         (b"fox\nowl # a bird", "line 2, is more than a plain word"),

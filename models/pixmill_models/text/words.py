@@ -1,19 +1,40 @@
 """Word lists: the built-in one, and files that users write."""
 
 import re
+import unicodedata
 from pathlib import Path
 
 from pixmill_models.runtime.errors import ModelError
 
+# How words become tags. It is part of the tagger's name, and a fleet keeps the one that it has.
+# Raise it whenever the same words would give other tags or scores.
+RECIPE = 2
 MAX_WORDS = 20_000
 MAX_LETTERS = 100
 MAX_FILE_BYTES = MAX_WORDS * MAX_LETTERS
 # A first line that names the column. To tag with one of these, put it last.
-HEADING = re.compile(r"(word|label|tag|keyword|name|term)s?|categor(y|ies)|class(es)?")
+HEADING = re.compile(r"(?i)(word|label|tag|keyword|name|term)s?|categor(y|ies)|class(es)?")
+# A first line that tells a spreadsheet how the columns are separated.
+SEPARATOR_HINT = re.compile(r'(?i)\A"?sep=[,;\t|]"?[,;\t| ]*(?=[\r\n]|\Z)')
+COLUMNS = re.compile(r"[,;\t|]")
+# The commas and stops of Chinese, Japanese and Arabic, which no spreadsheet uses for columns.
+LIST_MARKS = re.compile("[\uff0c\u3001\uff64\uff1b\uff5c\u3002\u060c\u061b]")
+QUOTES = '"“”„‟«»「」『』\uff02'
+# Soft hyphens, zero-width spaces and marks of direction. The two joiners are part of the spelling
+# in scripts such as Persian, so they stay between two letters that are not Latin.
+INVISIBLE = re.compile(
+    "[\u00ad\u200b\u200e\u200f\u202a-\u202e\u2060-\u2069\ufeff]"
+    "|(?<![\u0600-\U0010ffff])[\u200c\u200d]|[\u200c\u200d](?![\u0600-\U0010ffff])"
+)
 COMMENT = re.compile(r"#+( |$)")
 # Signs of a list kept as JSON, RTF, Markdown or an outline, which would end up in the tags.
-MARKUP = re.compile(r"[#{}\[\]\\<>]|^[-*+•] |^\d+[.):] |^'.*'$|:$")
-NUMBERED = re.compile(r"\d+ \S")
+MARKUP = re.compile(
+    r"[#{}\[\]\\<>【】]"
+    r"|^[-*+\u2010-\u2015\u2212\uff0d](?!\d)|^[•·・‣◦▪■●○①-⑳]"
+    r"|^[(\uff08]?\d+[.):\uff0e\uff09](?!\d)"
+    r"|^['\u2018\u201a].*['\u2018\u2019]$|:$|\uff1a"
+)
+NUMBERED = re.compile(r"\d+[ 、]\S")
 # Joins words of which a picture gets only the best: "sunset / sunrise".
 RIVALS = " / "
 
@@ -30,14 +51,19 @@ def reference_words() -> list[str]:
     return read_words(Path(__file__).with_name("reference.txt"))
 
 
+def are_same_words(read: list[str], stored: list[str], recipe: int) -> bool:
+    """Whether a list is the one that a fleet has. Under the first recipe it lost its capitals."""
+    return stored == ([entry.lower() for entry in read] if recipe == 1 else read)
+
+
 def read_words(path: Path) -> list[str]:
-    """Read a word or phrase a line, or one line of them, in lower case and without repeats."""
-    rows = [(number, _cells(line)) for number, line in enumerate(_lines(path), start=1)]
+    """Read a word or phrase a line, or one line of them. A repeat in any case is dropped."""
+    rows = [(number, _split(line, COLUMNS)) for number, line in enumerate(_lines(path), start=1)]
     rows = [(number, cells) for number, cells in rows if not cells or not COMMENT.match(cells[0])]
     filled = [(number, cells) for number, cells in rows if cells]
     is_numbered = len(filled) > 1 and all(NUMBERED.match(cells[0]) for _, cells in filled)
     for number, cells in filled:
-        if marked := cells[0] if is_numbered else next(filter(MARKUP.search, cells), None):
+        if marked := cells[0] if is_numbered else next(filter(MARKUP.search, _words(cells)), None):
             raise ModelError(
                 f"{path}, line {number}, is more than a plain word or phrase: '{marked:.40}'. "
                 "Put one a line, with no bullets, numbers, quotes or brackets."
@@ -49,11 +75,11 @@ def read_words(path: Path) -> list[str]:
             raise ModelError(
                 f"{path}, line {number}, has {len(cells)} columns. Put one word or phrase a line."
             )
-        if max(len(word) for cell in cells for word in cell.split(RIVALS)) > MAX_LETTERS:
+        if any(len(word) > MAX_LETTERS for one in _words(cells) for word in one.split(RIVALS)):
             raise ModelError(
                 f"{path}, line {number}, has a phrase of over {MAX_LETTERS} characters."
             )
-    words = list(dict.fromkeys(cell for _, cells in filled for cell in cells))
+    words = _without_repeats([entry for _, cells in filled for entry in _words(cells)])
     count = sum(len(entry.split(RIVALS)) for entry in words)
     if not 0 < count <= MAX_WORDS:
         raise ModelError(f"{path} has {count:,} words; a list has 1 to {MAX_WORDS:,}.")
@@ -71,12 +97,33 @@ def _lines(path: Path) -> list[str]:
         raise ModelError(f"{path} is not UTF-8 text. Save it as UTF-8.") from error
     if "\0" in text:
         raise ModelError(f"{path} is not UTF-8 text. Save it as UTF-8.")
-    return text.splitlines()
+    text = unicodedata.normalize("NFC", INVISIBLE.sub("", text))
+    return SEPARATOR_HINT.sub("", text).splitlines()
 
 
-def _cells(line: str) -> list[str]:
-    cells = (" ".join(cell.lower().split()).strip('"') for cell in re.split(r"[,;\t|]", line))
-    return [cell for cell in cells if cell]
+def _split(text: str, marks: re.Pattern[str]) -> list[str]:
+    pieces = (_unquoted(" ".join(piece.split())) for piece in marks.split(text))
+    return [piece for piece in pieces if piece]
+
+
+def _unquoted(text: str) -> str:
+    """Quotes inside a phrase are part of it."""
+    inner = text.strip(QUOTES + " ")
+    return text if set(inner) & set(QUOTES) and text[0] not in QUOTES else inner
+
+
+def _words(cells: list[str]) -> list[str]:
+    return [word for cell in cells for word in _split(cell, LIST_MARKS)]
+
+
+def _without_repeats(entries: list[str]) -> list[str]:
+    """A word keeps the spelling that it has first."""
+    first: dict[str, str] = {}
+    spelled = (
+        RIVALS.join(first.setdefault(word.lower(), word) for word in entry.split(RIVALS))
+        for entry in entries
+    )
+    return list(dict.fromkeys(spelled))
 
 
 def _below_heading(path: Path, filled: list[Row], blank: set[int]) -> list[Row]:
