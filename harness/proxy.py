@@ -4,7 +4,7 @@ import http.client
 import threading
 from collections import deque
 from contextlib import closing, suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from urllib.parse import unquote
 
@@ -15,6 +15,8 @@ class Request:
     # "/bucket/key"
     path: str
     query: str
+    # By names in lower case.
+    headers: dict[str, str] = field(compare=False, repr=False)
 
 
 def s3_error(status, code, message):
@@ -37,7 +39,8 @@ class Proxy:
 
             def relay(self):
                 path, _, query = self.path.partition("?")
-                request = Request(self.command, unquote(path), query)
+                sent = {name.lower(): value for name, value in self.headers.items()}
+                request = Request(self.command, unquote(path), query, sent)
                 body = self.rfile.read(int(self.headers.get("Content-Length", 0)))
                 proxy.requests.append(request)
                 if answer := proxy.meddle(request):

@@ -4,20 +4,21 @@ current.json    the format, and the name of the table in use
 <name>.lance/   a table. A rebuild makes a new one, so searches keep working meanwhile
 """
 
-import threading
 import uuid
 from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any
 
 import lancedb
+from lance_namespace.errors import LanceNamespaceError
 from pydantic import BaseModel, Field, ValidationError
 
 from pixmill.app import App
 from pixmill.errors import Unavailable
+from pixmill.index.namespace import BucketNamespace
 from pixmill.index.rows import SCHEMA
 from pixmill.results.records import Versioned
-from pixmill.storage import Access, Missing, Version
+from pixmill.storage import Missing, Version
 
 FORMAT = 1
 CURRENT = "current.json"
@@ -35,9 +36,11 @@ class Index:
     def __init__(self, app: App) -> None:
         self._app = app
         self.prefix = f"index/{app.images.name}/"
-        self._session = lancedb.Session(index_cache_size_bytes=app.settings.index_cache_bytes)
-        self._connecting = threading.Lock()
-        self._connection: tuple[Access, Any] | None = None
+        self._namespace = BucketNamespace(app.results, self.prefix)
+        session = lancedb.Session(index_cache_size_bytes=app.settings.index_cache_bytes)
+        self._database = lancedb.LanceNamespaceDBConnection(self._namespace, session=session)
+        # Lance closes its connections to storage when the last table that uses them is gone.
+        self._last_opened: Table | None = None
 
     def current(self) -> tuple[str | None, Version | None]:
         """The name of the table in use, and the version of the object that says so."""
@@ -55,7 +58,8 @@ class Index:
         name, _ = self.current()
         try:
             with translating():
-                return self._database().open_table(name) if name else None
+                self._last_opened = table = self._database.open_table(name) if name else None
+                return table
         except Unavailable:
             if next(self._app.results.pages(f"{self.prefix}{name}.lance/_versions/")):
                 raise
@@ -78,7 +82,7 @@ class Index:
     def create(self) -> Table:
         """An empty table, which no one reads until it is published."""
         with translating():
-            return self._database().create_table(f"images-{uuid.uuid4().hex[:12]}", schema=SCHEMA)
+            return self._database.create_table(f"images-{uuid.uuid4().hex[:12]}", schema=SCHEMA)
 
     def publish(self, table: Table) -> None:
         """Make `table` the one in use. The caller must hold the write lock."""
@@ -95,19 +99,7 @@ class Index:
         """The table's latest version as a Lance dataset, which has the maintenance operations."""
         import lance
 
-        uri = f"s3://{self._app.results.name}/{self.prefix}{table.name}.lance"
-        return lance.dataset(uri, storage_options=_options(self._app.results.access()))
-
-    def _database(self) -> Any:
-        access = self._app.results.access()
-        with self._connecting:
-            # Temporary credentials rotate, and a connection keeps those that it was opened with.
-            if self._connection is None or self._connection[0] != access:
-                uri = f"s3://{self._app.results.name}/{self.prefix}".rstrip("/")
-                options = _options(access)
-                database = lancedb.connect(uri, storage_options=options, session=self._session)
-                self._connection = access, database
-            return self._connection[1]
+        return lance.dataset(namespace_client=self._namespace, table_id=[table.name])
 
 
 @contextmanager
@@ -117,17 +109,8 @@ def translating() -> Iterator[None]:
         yield
     except BrokenPipeError:
         raise
-    except (OSError, RuntimeError, ValueError) as error:
+    except (OSError, RuntimeError, ValueError, LanceNamespaceError) as error:
         raise Unavailable(
             f"Cannot use the search index. If storage is healthy, `pixmill reindex` fixes it: "
             f"{error!s:.200}".partition("\n")[0]
         ) from error
-
-
-def _options(access: Access) -> dict[str, str]:
-    return access.options() | {
-        "allow_http": "true",
-        "connect_timeout": "3s",
-        "client_max_retries": "1",
-        "client_retry_timeout": "10",
-    }

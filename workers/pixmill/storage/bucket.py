@@ -1,8 +1,9 @@
 """One bucket's objects. The asynchronous methods try obstore first, and the rest use boto3."""
 
 import asyncio
+import base64
+import hashlib
 import math
-import re
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, contextmanager, suppress
 from email.utils import parsedate_to_datetime
@@ -12,9 +13,19 @@ from typing import IO, TYPE_CHECKING, Any
 from botocore.exceptions import NoCredentialsError
 
 from pixmill.errors import Unavailable
+from pixmill.storage.addressing import find_address
 from pixmill.storage.concurrency import run
 from pixmill.storage.errors import Conflict, Missing, Refused, Unlisted, translating
-from pixmill.storage.objects import Access, Body, Download, EventRule, Version, read_body
+from pixmill.storage.objects import (
+    CHUNK_BYTES,
+    Access,
+    Address,
+    Body,
+    Download,
+    EventRule,
+    Version,
+    read_body,
+)
 from pixmill.storage.obstore_client import ObstoreClient
 
 if TYPE_CHECKING:
@@ -40,22 +51,14 @@ class Bucket:
         with self._translating(""):
             if not (credentials := self._session.get_credentials()):
                 raise NoCredentialsError
-            keys, endpoint = credentials.get_frozen_credentials(), self._s3.meta.endpoint_url
-            if re.fullmatch(r"https://s3(\.[a-z0-9-]+)?\.amazonaws\.com", endpoint):
-                endpoint = f"https://s3.{self._region}.amazonaws.com"
-            return Access(
-                endpoint=endpoint,
-                region=self._region,
-                key=keys.access_key,
-                secret=keys.secret_key,
-                token=keys.token,
-            )
+            address, keys = self._address, credentials.get_frozen_credentials()
+        return Access(
+            address=address, key=keys.access_key, secret=keys.secret_key, token=keys.token
+        )
 
     @cached_property
-    def _region(self) -> str:
-        """The bucket's own. boto3 follows a redirect there, and other clients do not."""
-        reply = self._s3.head_bucket(Bucket=self.name)
-        return reply.get("BucketRegion") or self._s3.meta.region_name or "us-east-1"
+    def _address(self) -> Address:
+        return find_address(self._s3, self.name)
 
     def create(self) -> None:
         """On the local stack's MinIO, unless it is there."""
@@ -188,6 +191,7 @@ class Bucket:
         options: dict[str, Any] = (
             {"IfMatch": f'"{replacing}"'} if replacing else {"IfNoneMatch": "*"}
         )
+        options["ChecksumSHA256"] = _checksum(body)
         if sha256:
             options["Metadata"] = {"sha256": sha256}
         try:
@@ -235,6 +239,18 @@ class Bucket:
 
     def _translating(self, key: str) -> AbstractContextManager[None]:
         return translating(self._s3.meta.endpoint_url, self.name, key)
+
+
+def _checksum(body: Any) -> str:
+    """Object Lock demands one. boto3's own would follow the body, which not every store takes."""
+    if isinstance(body, bytes):
+        digest = hashlib.sha256(body)
+    else:
+        start, digest = body.tell(), hashlib.sha256()
+        while chunk := body.read(CHUNK_BYTES):
+            digest.update(chunk)
+        body.seek(start)
+    return base64.b64encode(digest.digest()).decode()
 
 
 def _is_filtered(rule: Any) -> bool:

@@ -7,6 +7,8 @@ from typing import Protocol
 from pixmill.errors import Unavailable
 
 CHUNK_BYTES = 2**18
+# How long other clients may keep boto3's keys. It renews temporary ones minutes before they end.
+ACCESS_SECONDS = 30
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -42,21 +44,35 @@ def read_body(body: Body, *, seconds: float, start: bytes = b"") -> memoryview:
 
 
 @dataclass(frozen=True, kw_only=True)
-class Access:
-    """What another S3 client needs to reach a bucket, until the keys are next renewed."""
+class Address:
+    """Where a bucket answers."""
 
-    endpoint: str
+    # With the bucket's name, in the host or in the path. An object's key follows it.
+    url: str
+    # The one that requests are signed for.
     region: str
+
+
+@dataclass(frozen=True, kw_only=True)
+class Access:
+    """What another S3 client needs to reach a bucket, for the next `ACCESS_SECONDS`."""
+
+    address: Address
     key: str | None
     secret: str | None = field(repr=False)
     token: str | None = field(repr=False)
 
     def options(self) -> dict[str, str]:
-        """As obstore and LanceDB both name them. What is left out, they take from `AWS_*`."""
+        """As obstore and Lance both name them. What is left out, they take from `AWS_*`."""
         options = {
-            "aws_endpoint": self.endpoint,
-            "aws_virtual_hosted_style_request": "false",
-            "aws_region": self.region,
+            "aws_endpoint": self.address.url,
+            # Or the variable of this name would outrank the option above.
+            "aws_endpoint_url_s3": self.address.url,
+            # To them, this means only that the endpoint has the bucket's name in it already.
+            "aws_virtual_hosted_style_request": "true",
+            "aws_region": self.address.region,
+            # Object Lock demands a checksum. The signature needs this one anyway.
+            "aws_checksum_algorithm": "sha256",
             "aws_access_key_id": self.key,
             "aws_secret_access_key": self.secret,
             "aws_session_token": self.token,

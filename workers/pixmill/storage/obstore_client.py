@@ -18,7 +18,7 @@ from obstore.store import S3Store
 from pixmill.errors import Unavailable
 from pixmill.storage.errors import Conflict, Missing
 from pixmill.storage.keys import is_plain
-from pixmill.storage.objects import Access, Download, Version
+from pixmill.storage.objects import ACCESS_SECONDS, Access, Download, Version
 from pixmill_models.runtime.errors import first_line
 
 log = logging.getLogger(__name__)
@@ -29,8 +29,6 @@ MOST_BYTES = 16 * 2**20
 SECONDS = 10
 # While obstore keeps failing it is left out for a while, or each request would be made twice.
 PAUSE_SECONDS, FAILURES_BEFORE_PAUSE = 10, 3
-# botocore renews temporary keys minutes before they end.
-ACCESS_SECONDS = 30
 
 
 class ObstoreClient:

@@ -17,7 +17,7 @@ CLIENT_CONFIG = Config(
     # Few retries: the ledger brings an image back later, and a command must not hang.
     retries={"mode": "standard", "total_max_attempts": 2},
     max_pool_connections=64,
-    # Not every S3 server takes the newer checksums. The signature covers the bytes.
+    # Not every S3 server takes a checksum that follows the body. `Bucket.write` sends its own.
     request_checksum_calculation="when_required",
     response_checksum_validation="when_required",
 )
