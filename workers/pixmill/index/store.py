@@ -35,6 +35,8 @@ class Current(BaseModel):
 class Index:
     def __init__(self, app: App) -> None:
         self._app = app
+        # The bucket that it is an index of.
+        self.images = app.images
         self.prefix = f"index/{app.images.name}/"
         self._namespace = BucketNamespace(app.results, self.prefix)
         session = lancedb.Session(index_cache_size_bytes=app.settings.index_cache_bytes)
