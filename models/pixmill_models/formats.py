@@ -2,8 +2,6 @@
 
 import mimetypes
 import re
-import struct
-from collections.abc import Iterator
 from typing import Literal
 
 HEAD_BYTES = 4096
@@ -12,21 +10,21 @@ MAX_PIXELS = 500_000_000
 # The bytes of a file. Any other contiguous buffer works too.
 Buffer = bytes | bytearray | memoryview
 
-READABLE = ("JPEG", "PNG", "WEBP", "HEIC", "AVIF", "TIFF", "GIF", "BMP")
-_RAW = "camera RAW"
+READABLE = ("JPEG", "PNG", "WEBP", "HEIC", "AVIF", "TIFF", "GIF", "BMP", "JXL", "JP2", "RAW")
 
-# The first match wins, so RAW files that open like a TIFF come before TIFF.
+# The first match wins, so RAW files that open like a TIFF come before TIFF. Most RAW
+# files cannot be told from a TIFF by their first bytes: `decoding.tiff` tells those.
 _SIGNATURES = {
     "JPEG": rb"\xff\xd8\xff",
     "PNG": rb"\x89PNG\r\n\x1a\n",
     "WEBP": rb"RIFF....WEBP",
     "GIF": rb"GIF8[79]a",
     "BMP": rb"BM.{12}(\x0c\0\0\0.{4}|[\x28\x34\x38\x40\x6c\x7c]\0\0\0.{8})\x01\0",
-    _RAW: rb"II\*\0....(CR\x02|IIII)|IIR[OS]\x08\0|MMOR\0\0|IIU\0|II\x1a\0\0\0HEAPCCDR"
+    "RAW": rb"II\*\0....(CR\x02|IIII)|IIR[OS]\x08\0|MMOR\0\0|IIU\0|II\x1a\0\0\0HEAPCCDR"
     rb"|FUJIFILMCCD-RAW|FOVb|\0MRM|....ftypcrx ",
     "TIFF": rb"II[*+]\0|MM\0[*+]",
-    "JPEG XL": rb"\0\0\0\x0cJXL \r\n\x87\n",
-    "JPEG 2000": rb"\0\0\0\x0cjP  \r\n\x87\n|\xff\x4f\xff\x51",
+    "JXL": rb"\xff\x0a|\0\0\0\x0cJXL \r\n\x87\n",
+    "JP2": rb"\0\0\0\x0cjP  \r\n\x87\n|\xff\x4f\xff\x51",
     "JPEG XR": rb"II\xbc\x01",
     "Photoshop": rb"8BPS\0[\x01\x02]",
     "GIMP": rb"gimp xcf ",
@@ -42,25 +40,20 @@ _PATTERNS = {name: re.compile(pattern, re.DOTALL) for name, pattern in _SIGNATUR
 _READABLE_EXTENSIONS = frozenset(
     {"jpg", "jpeg", "jpe", "jfif", "mpo", "png", "apng", "webp", "gif", "bmp"}
     | {"heic", "heics", "heif", "heifs", "hif", "avif", "avifs", "tif", "tiff"}
+    | {"jxl", "jp2", "j2k", "j2c", "jpf", "jpx", "jph"}
 )
 _RAW_EXTENSIONS = frozenset(
     {"3fr", "arw", "cr2", "cr3", "crw", "dcr", "dng", "erf", "fff", "gpr", "iiq", "k25", "kdc"}
-    | {"mef", "mos", "mrw", "nef", "nrw", "orf", "pef", "raf", "raw", "rw2", "rwl", "sr2"}
+    | {"mef", "mos", "mrw", "nef", "nrw", "orf", "pef", "raf", "rw2", "rwl", "sr2"}
     | {"srf", "srw", "x3f"}
 )
 _UNSUPPORTED_EXTENSIONS = frozenset(
-    {"jxl", "jp2", "j2k", "jpf", "jpx", "jxr", "psd", "psb", "xcf", "svg", "svgz", "eps", "exr"}
+    {"raw", "jxr", "psd", "psb", "xcf", "svg", "svgz", "eps", "exr"}
     | {"dds", "qoi", "dcm", "ico", "icns", "tga", "pcx", "pbm", "pgm", "ppm", "pnm"}
 )
 _IMAGE_EXTENSIONS = _READABLE_EXTENSIONS | _RAW_EXTENSIONS | _UNSUPPORTED_EXTENSIONS
 # Common beside photos, and unknown to `mimetypes`.
 _OTHER_EXTENSIONS = frozenset({"aae", "db", "ini", "m4v", "mkv", "mts", "xmp"})
-
-# TIFF tags, and the values that only a sensor's own data has.
-_SUBFILE_TYPE, _COMPRESSION, _PHOTOMETRIC, _SUB_DIRECTORIES, _DNG = 254, 259, 262, 330, 50706
-_SENSOR_PHOTOMETRICS = (32803, 34892)
-_SENSOR_COMPRESSIONS = (32767, 32769, 32770, 32772, 34713, 65000, 65535)
-_MOST_DIRECTORIES = 8  # RAW files have a handful, and a damaged file's may form a loop
 
 
 BadImageCode = Literal[
@@ -112,9 +105,7 @@ def screen(name: str, head: bytes) -> bool:
     found, extension = _sniff(head), _extension(name)
     if found is None and extension not in _IMAGE_EXTENSIONS:
         return False
-    # Some makers' RAW looks like any TIFF, and some formats have no signature to trust.
-    if head and found in (None, "TIFF") and extension in _RAW_EXTENSIONS:
-        raise _unsupported(_RAW)
+    # Some formats have no signature to trust.
     if head and found is None and extension in _UNSUPPORTED_EXTENSIONS:
         raise _unsupported(f".{extension}")
     identify(head)
@@ -147,7 +138,7 @@ def _sniff(data: Buffer) -> str | None:
     head = bytes(data[:HEAD_BYTES])
     for name, pattern in _PATTERNS.items():
         if pattern.match(head):
-            return _RAW if name == "TIFF" and _holds_sensor_data(data) else name
+            return name
     return _branded_format(head) if head[4:8] == b"ftyp" else None
 
 
@@ -158,44 +149,3 @@ def _branded_format(head: bytes) -> str | None:
     if brands & {b"avif", b"avis"}:
         return "AVIF"
     return "HEIC" if brands & {b"heic", b"heix", b"heim", b"heis", b"mif1", b"msf1"} else None
-
-
-def _holds_sensor_data(tiff: Buffer) -> bool:
-    return any(
-        _DNG in tags
-        or tags.get(_PHOTOMETRIC) in _SENSOR_PHOTOMETRICS
-        or tags.get(_COMPRESSION) in _SENSOR_COMPRESSIONS
-        # A thumbnail, with the real picture in a subdirectory that only RAW converters read.
-        or (tags.get(_SUBFILE_TYPE) == 1 and _SUB_DIRECTORIES in tags)
-        for tags in _directories(tiff)
-    )
-
-
-def _directories(tiff: Buffer) -> Iterator[dict[int, int]]:
-    """Each directory in `tiff`, as a map from tag to its value, or to its values' offset."""
-    order = "<" if tiff[:2] == b"II" else ">"
-    try:
-        version, first = struct.unpack_from(f"{order}HI", tiff, 2)
-    except struct.error:
-        return
-    pending = [first] if version == 42 else []  # no camera writes BigTIFF
-    for _ in range(_MOST_DIRECTORIES):
-        if not pending:
-            return
-        tags, following = _directory(tiff, pending.pop(), order)
-        pending += filter(None, (following, tags.get(_SUB_DIRECTORIES)))
-        yield tags
-
-
-def _directory(tiff: Buffer, offset: int, order: str) -> tuple[dict[int, int], int]:
-    """A directory's tags, as far as the bytes go, and the offset of the next directory."""
-    tags: dict[int, int] = {}
-    try:
-        (count,) = struct.unpack_from(f"{order}H", tiff, offset)
-        end = offset + 2 + 12 * count
-        for at in range(offset + 2, end, 12):
-            tag, kind = struct.unpack_from(f"{order}HH", tiff, at)
-            (tags[tag],) = struct.unpack_from(order + ("H" if kind == 3 else "I"), tiff, at + 8)
-        return tags, struct.unpack_from(f"{order}I", tiff, end)[0]
-    except struct.error:
-        return tags, 0

@@ -13,7 +13,9 @@ import pytest
 import tifffile
 from PIL import ExifTags, Image, ImageCms, ImageOps
 
+from harness.image_files import as_tiff
 from pixmill_models.decoding import decode
+from pixmill_models.decoding.long_images import grid
 
 pillow_heif.register_heif_opener()
 
@@ -26,12 +28,6 @@ WHITE, DARK = (255, 255, 255), (32, 32, 32)
 def encoded(image, kind, **options):
     file = io.BytesIO()
     image.save(file, "HEIF" if kind == "HEIC" else kind, **options)
-    return file.getvalue()
-
-
-def as_tiff(array, **options):
-    file = io.BytesIO()
-    tifffile.imwrite(file, array, **options)
     return file.getvalue()
 
 
@@ -95,8 +91,8 @@ def test_one_pixel_is_enough(kind):
 def test_each_axis_is_reduced_but_never_below_the_side(kind, size, side):
     picture = decode(encoded(quarters(size), kind), side=side)
     assert (picture.width, picture.height) == size
-    for before, after in zip(size, picture.pixels.size, strict=True):
-        assert min(before, side) <= after <= min(before, 3 * side)
+    for before, after, parts in zip(size, picture.pixels.size, grid(size), strict=True):
+        assert min(before, parts * side) <= after <= min(before, 3 * parts * side)
 
 
 @pytest.mark.parametrize("mode", ["P", "RGBA"])
@@ -237,10 +233,10 @@ def test_a_dim_16_bit_grey_stays_dim(kind):
     assert seen(encoded(grey, kind)) == pytest.approx((80, 80, 80), abs=2)
 
 
-@pytest.mark.parametrize(("bits", "within"), [(16, 1), (14, 4), (12, 16)])
-def test_deep_colour_is_scaled(bits, within):
+@pytest.mark.parametrize("bits", [16, 14, 12])
+def test_deep_colour_is_scaled(bits):
     array = np.full((8, 8, 3), YELLOW, dtype=np.uint16) << (bits - 8)
-    assert seen(as_tiff(array, photometric="rgb")) == pytest.approx(YELLOW, abs=within)
+    assert seen(as_tiff(array, photometric="rgb")) == pytest.approx(YELLOW, abs=1)
 
 
 def test_gaps_in_float_data_do_not_spoil_the_rest():

@@ -2,6 +2,7 @@
 
 import io
 import random
+import re
 import struct
 import zlib
 from contextlib import suppress
@@ -11,10 +12,10 @@ import numpy as np
 import pillow_heif
 import pytest
 import skimage.data
-import tifffile
 from PIL import ExifTags, Image
 
-from pixmill_models.decoding import decode, exif
+from harness.image_files import png_chunk
+from pixmill_models.decoding import decode, exif, jpeg
 from pixmill_models.formats import BadImage
 
 pillow_heif.register_heif_opener()
@@ -54,15 +55,21 @@ def refusal(data):
 
 
 def assert_unharmed(data, kind):
-    assert decode(data, side=224).pixels.tobytes() == decode(photo(kind), side=224).pixels.tobytes()
+    picture = decode(data, side=224)
+    assert picture.pixels.tobytes() == decode(photo(kind), side=224).pixels.tobytes()
+    assert picture.warning is None
+
+
+def warning_of(data, kind):
+    """Of a picture whose upper half is as it should be."""
+    picture, whole = decode(data, side=224), decode(photo(kind), side=224)
+    difference = np.asarray(picture.pixels, int) - whole.pixels
+    assert np.abs(difference[:128]).mean() < 0.5
+    return picture.warning
 
 
 def overwritten(data, at, replacement):
     return data[:at] + replacement + data[at + len(replacement) :]
-
-
-def png_chunk(kind, body):
-    return struct.pack(">I", len(body)) + kind + body + struct.pack(">I", zlib.crc32(kind + body))
 
 
 def exif_block():
@@ -76,22 +83,8 @@ def test_other_content_is_not_an_image_even_if_pillow_could_open_it(data):
     assert refusal(data) == "not_an_image"
 
 
-def test_raw_is_not_read_through_its_thumbnail():
-    file = io.BytesIO()
-    with tifffile.TiffWriter(file) as writer:
-        writer.write(np.zeros((120, 160, 3), dtype=np.uint8), subifds=1)
-        writer.write(np.zeros((600, 800), dtype=np.uint16), photometric="cfa")
-    assert refusal(file.getvalue()) == "unsupported_format"
-
-
-def test_a_tiff_of_float_colour_is_unsupported_rather_than_corrupt():
-    file = io.BytesIO()
-    tifffile.imwrite(file, np.zeros((8, 8, 3), dtype=np.float32), photometric="rgb")
-    assert refusal(file.getvalue()) == "unsupported_format"
-
-
 @pytest.mark.parametrize("kind", KINDS)
-@pytest.mark.parametrize("share", [0.02, 0.5, 0.95])
+@pytest.mark.parametrize("share", [0.02, 0.5, 0.85])
 def test_a_cut_file_is_truncated(kind, share):
     assert refusal(photo(kind)[: int(len(photo(kind)) * share)]) == "truncated"
 
@@ -129,9 +122,78 @@ def test_data_after_a_whole_picture_is_ignored(kind, trailer):
     assert_unharmed(photo(kind) + trailer, kind)
 
 
-@pytest.mark.parametrize("ending", [b"", bytes(5000) + END_OF_IMAGE, b"spare" * 9 + END_OF_IMAGE])
-def test_a_whole_jpeg_may_end_untidily(ending):
-    assert_unharmed(photo("baseline")[:-2] + ending, "baseline")
+TRAILERS = {
+    "nothing": b"",
+    "zeros": bytes(5000),
+    "text": b"<meta>a trailer</meta>" * 400,
+    "video": b"\0\0\1\n\x17\0\0\0Motion_Panorama\0\0\0\x18ftypmp42"
+    + random.Random(3).randbytes(9000),
+}
+
+
+@pytest.mark.parametrize("kind", JPEGS)
+@pytest.mark.parametrize("trailer", TRAILERS)
+def test_a_jpeg_with_a_trailer_in_place_of_its_end_marker_is_whole(kind, trailer):
+    assert_unharmed(photo(kind)[:-2] + TRAILERS[trailer], kind)
+
+
+@pytest.mark.parametrize("kind", JPEGS)
+@pytest.mark.parametrize("trailer", TRAILERS)
+def test_a_trailer_does_not_pass_for_the_rest_of_a_cut_jpeg(kind, trailer):
+    assert refusal(photo(kind)[: len(photo(kind)) * 3 // 4] + TRAILERS[trailer]) == "truncated"
+
+
+@pytest.mark.parametrize("kind", JPEGS)
+@pytest.mark.parametrize("padding", [bytes(32), bytes(5000), b"\xaa" * 99, b"\xff" * 9], ids=len)
+def test_a_jpeg_with_padding_before_its_markers_is_whole(kind, padding):
+    header, scan, rest = photo(kind).partition(b"\xff\xda")
+    padded = re.sub(rb"\xff[\xd0-\xd7\xd9]", lambda marker: padding + marker[0], rest)
+    assert_unharmed(header + scan + padded, kind)
+
+
+@pytest.mark.parametrize("kind", [*JPEGS, "png"])
+@pytest.mark.parametrize("lost", [30, 300])
+def test_a_picture_that_lacks_only_its_end_is_read_with_a_warning(kind, lost):
+    assert "ends early" in warning_of(photo(kind)[:-lost], kind)
+
+
+@pytest.mark.parametrize(("rows", "is_read"), [(96, True), (94, False)])
+def test_95_percent_of_a_jpegs_picture_is_enough(rows, is_read):
+    file = io.BytesIO()
+    Image.effect_noise((64, 800), 40).point(lambda v: v // 2).save(
+        file, "JPEG", restart_marker_rows=1
+    )
+    ends = [marker.start() for marker in re.finditer(rb"\xff[\xd0-\xd7]", file.getvalue())]
+    cut = file.getvalue()[: ends[rows - 1]]
+    if is_read:
+        assert "about 4% of the picture is missing" in decode(cut, side=224).warning
+    else:
+        assert refusal(cut) == "truncated"
+
+
+@pytest.mark.parametrize(
+    ("kind", "noise"),
+    [
+        ("restarts", b"\xfe\xfd" * 4),
+        ("restarts", b"abc\xff\x80def"),
+        ("baseline", b"\xfe\xfd" * 100),
+    ],
+)
+def test_a_jpeg_with_a_few_changed_bytes_is_read_with_a_warning(kind, noise):
+    data = overwritten(photo(kind), len(photo(kind)) * 3 // 4, noise)
+    assert "is damaged" in warning_of(data, kind)
+
+
+def test_a_jpeg_that_needs_repair_is_not_decoded_into_a_buffer():
+    parts = jpeg.read_header(memoryview(photo("baseline")[:-30]), 10**6)
+    with pytest.raises(BadImage):
+        jpeg.decode_into(np.empty(3 * 256 * 256, np.uint8), parts, 1)
+
+
+def test_a_png_with_a_wrong_checksum_is_read_with_a_warning_if_its_pixels_are_right():
+    data = overwritten(photo("png"), len(photo("png")) - 16, bytes(4))
+    assert "checksum" in warning_of(data, "png")
+    assert refusal(overwritten(data, len(data) - 100, b"changed")) == "corrupt"
 
 
 def test_a_jpeg_whose_scan_header_is_left_blank_is_read_and_still_checked():
@@ -168,13 +230,12 @@ def test_the_quick_exif_reader_agrees_with_pillow_on_sound_and_damaged_blocks(by
     tags[ExifTags.Base.Make], tags[ExifTags.Base.Orientation] = "A maker", 6
     tags.endian = byte_order
     whole = tags.tobytes().removeprefix(b"Exif\0\0")
-    assert exif.read(whole) == (6, "2014-07-12T18:03:11")
+    assert exif.read(whole) == (6, "2014:07:12 18:03:11", "")
     blocks = [whole[:length] for length in range(len(whole))]
     for at in range(len(whole)):
         blocks += [overwritten(whole, at, bytes([new])) for new in (0, 4, dice.randrange(256))]
     for block in blocks:
-        pillows = exif.parse(block)
-        assert exif.read(block) == (exif.orientation(pillows), exif.taken_at(pillows))
+        assert exif.read(block) == exif.read(b"Exif\0\0" + block)  # which only Pillow reads
 
 
 def test_a_tiff_whose_exif_pointer_leads_nowhere_is_read():

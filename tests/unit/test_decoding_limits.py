@@ -11,6 +11,7 @@ import pytest
 from PIL import Image
 
 from pixmill_models.decoding import decode
+from pixmill_models.decoding.long_images import grid
 from pixmill_models.formats import BadImage
 
 pillow_heif.register_heif_opener()
@@ -102,7 +103,8 @@ def test_a_kept_error_does_not_keep_the_decoders_memory():
 def test_a_long_screenshot_is_read(kind):
     picture = decode(encoded((790, 37_000), kind, compress_level=1), side=224)
     assert (picture.width, picture.height) == (790, 37_000)
-    assert all(224 <= length <= 3 * 224 for length in picture.pixels.size)
+    for length, parts in zip(picture.pixels.size, grid((790, 37_000)), strict=True):
+        assert 224 <= length / parts <= 3 * 224
     assert picture.pixels.getpixel((99, 99)) == pytest.approx(TEAL, abs=4)
 
 

@@ -10,8 +10,6 @@ from PIL import Image
 
 from pixmill_models.formats import HEAD_BYTES, BadImage, identify, named_like_image, screen
 
-SUBFILE_TYPE, WIDTH, COMPRESSION, PHOTOMETRIC, SUB_DIRECTORIES, DNG = 254, 256, 259, 262, 330, 50706
-
 
 def encoded(kind):
     file, image = io.BytesIO(), Image.new("RGB", (64, 64), "teal")
@@ -20,16 +18,6 @@ def encoded(kind):
     else:
         image.save(file, kind)
     return file.getvalue()
-
-
-def tiff_directory(tags, order="<"):
-    entries = (struct.pack(f"{order}HHII", tag, 4, 1, value) for tag, value in tags.items())
-    return struct.pack(f"{order}H", len(tags)) + b"".join(entries) + bytes(4)
-
-
-def tiff(tags, order="<"):
-    mark = b"II" if order == "<" else b"MM"
-    return mark + struct.pack(f"{order}HI", 42, 8) + tiff_directory(tags, order)
 
 
 def boxed(*brands):
@@ -79,19 +67,8 @@ def test_a_file_named_like_an_image_that_is_not_one_fails(head):
 @pytest.mark.parametrize(
     ("head", "named"),
     [
-        (b"\0\0\0\x0cJXL \r\n\x87\n", "JPEG XL"),
-        (b"\0\0\0\x0cjP  \r\n\x87\n", "JPEG 2000"),
         (b"8BPS\0\1" + bytes(20), "Photoshop"),
         (b'<?xml version="1.0"?>\n<!-- logo -->\n<svg xmlns="">', "SVG"),
-        (b"II*\0\x10\0\0\0CR\2\0", "RAW"),
-        (b"FUJIFILMCCD-RAW 0201", "RAW"),
-        (b"IIRO\x08\0\0\0", "RAW"),
-        (b"IIU\0\x18\0\0\0", "RAW"),
-        (boxed(b"crx ", b"crx ", b"isom"), "RAW"),
-        (tiff({WIDTH: 160, DNG: 0x0401}), "RAW"),
-        (tiff({SUBFILE_TYPE: 1, SUB_DIRECTORIES: 90_000}, ">"), "RAW"),
-        (tiff({COMPRESSION: 65535}), "RAW"),
-        (tiff({SUB_DIRECTORIES: 26}) + tiff_directory({PHOTOMETRIC: 32803}), "RAW"),
     ],
 )
 @pytest.mark.parametrize("name", ["a.jpg", "a"])
@@ -101,19 +78,33 @@ def test_a_format_we_do_not_read_is_named_from_its_content(name, head, named):
     assert named in str(error)
 
 
+@pytest.mark.parametrize(
+    ("head", "found"),
+    [
+        (b"\0\0\0\x0cJXL \r\n\x87\n", "JXL"),
+        (b"\xff\x0a\xfa\x7f", "JXL"),
+        (b"\0\0\0\x0cjP  \r\n\x87\n", "JP2"),
+        (b"\xff\x4f\xff\x51", "JP2"),
+        (b"II*\0\x10\0\0\0CR\2\0", "RAW"),
+        (b"FUJIFILMCCD-RAW 0201", "RAW"),
+        (b"IIRO\x08\0\0\0", "RAW"),
+        (b"IIU\0\x18\0\0\0", "RAW"),
+        (boxed(b"crx ", b"crx ", b"isom"), "RAW"),
+    ],
+)
+def test_rarer_formats_are_told_by_their_first_bytes(head, found):
+    assert identify(head) == found
+    assert screen("a", head)
+
+
 def test_the_name_decides_where_content_cannot():
-    assert refusal("a.nef", encoded("TIFF")).code == "unsupported_format"
-    assert refusal("a.jxl", b"\xff\x0a\xfa\x7f").code == "unsupported_format"
+    assert refusal("a.tga", b"\0\0\2\0").code == "unsupported_format"
+    assert screen("a.nef", encoded("TIFF"))
 
 
 def test_a_jpeg_that_is_named_like_raw_is_a_jpeg():
     assert screen("a.NEF", encoded("JPEG"))
     assert screen("a.dng", encoded("JPEG"))
-
-
-def test_a_tiff_whose_directories_loop_or_lie_beyond_the_head_is_downloaded():
-    assert screen("a.tif", tiff({SUB_DIRECTORIES: 8}))
-    assert screen("a.tif", b"II*\0\0\0\0\1")
 
 
 def test_names_are_judged_by_their_last_extension_in_any_case():

@@ -1,20 +1,21 @@
-"""The orientation and the date in EXIF. If the EXIF is damaged, the picture is read without."""
+"""The orientation and the dates in EXIF. If the EXIF is damaged, the picture is read without."""
 
-import re
 import struct
 import warnings
 from contextlib import suppress
-from datetime import datetime
+from typing import NamedTuple
 
 from PIL import ExifTags, Image
 
-_DATE = re.compile(r"\s*(\d{4})[:/-](\d\d)[:/-](\d\d)[ T](\d\d):(\d\d):(\d\d)")
-_FIRST_PHOTOGRAPH = 1826
-
 _BYTE_ORDERS = {b"II*\0": "<", b"MM\0*": ">"}
-_ORIENTATION, _EXIF_DIRECTORY, _DATE_TAKEN = 0x0112, 0x8769, 0x9003
+_ORIENTATION, _EXIF_DIRECTORY, _ORIGINAL, _DIGITIZED = 0x0112, 0x8769, 0x9003, 0x9004
 _ASCII, _SHORT, _LONG = 2, 3, 4
-_WANTED_TYPES = {_ORIENTATION: _SHORT, _EXIF_DIRECTORY: _LONG, _DATE_TAKEN: _ASCII}
+_WANTED_TYPES = {
+    _ORIENTATION: _SHORT,
+    _EXIF_DIRECTORY: _LONG,
+    _ORIGINAL: _ASCII,
+    _DIGITIZED: _ASCII,
+}
 # The bytes in one value, by TIFF's number for its type.
 _VALUE_BYTES = dict(enumerate((1, 1, 2, 4, 8, 1, 1, 2, 4, 8, 4, 8, 4), start=1))
 
@@ -22,15 +23,22 @@ _VALUE_BYTES = dict(enumerate((1, 1, 2, 4, 8, 1, 1, 2, 4, 8, 4, 8, 4), start=1))
 warnings.filterwarnings("ignore", category=UserWarning, module=r"PIL\.TiffImagePlugin")
 
 
-def read(block: bytes | None) -> tuple[int, str | None]:
-    """`orientation` and `taken_at`. Pillow decodes every tag, so it gets only unusual blocks."""
+class Exif(NamedTuple):
+    # 1 to 8, where 1 is upright.
+    orientation: int = 1
+    # When the picture was taken, and when it was stored as a file: the text as it stands.
+    original: str = ""
+    digitized: str = ""
+
+
+def read(block: bytes | None) -> Exif:
+    """Pillow decodes every tag, so it gets only unusual blocks."""
     if not block:
-        return 1, None
+        return Exif()
     try:
         return _read_well_formed(block)
     except (LookupError, ValueError, struct.error):
-        tags = parse(block)
-        return orientation(tags), taken_at(tags)
+        return _read_leniently(parse(block))
 
 
 def parse(block: bytes | None) -> Image.Exif:
@@ -40,8 +48,7 @@ def parse(block: bytes | None) -> Image.Exif:
     return tags
 
 
-def orientation(tags: Image.Exif) -> int:
-    """1 to 8, where 1 is upright."""
+def _orientation(tags: Image.Exif) -> int:
     with suppress(Exception):
         value = tags[ExifTags.Base.Orientation]
         if value in range(1, 9):
@@ -49,34 +56,32 @@ def orientation(tags: Image.Exif) -> int:
     return 1
 
 
-def taken_at(tags: Image.Exif) -> str | None:
-    """DateTimeOriginal in ISO 8601, or None if it is absent or implausible."""
+def _read_leniently(tags: Image.Exif) -> Exif:
+    return Exif(_orientation(tags), _text(tags, _ORIGINAL), _text(tags, _DIGITIZED))
+
+
+def _text(tags: Image.Exif, tag: int) -> str:
     with suppress(Exception):
-        tag = ExifTags.Base.DateTimeOriginal
-        return _plausible_date(tags.get_ifd(ExifTags.IFD.Exif).get(tag) or tags[tag])
-    return None
+        value = tags.get_ifd(_EXIF_DIRECTORY).get(tag) or tags[tag]
+        return value if isinstance(value, str) else value.decode("latin-1")
+    return ""
 
 
-def _plausible_date(text: str) -> str | None:
-    if match := _DATE.match(text):
-        with suppress(ValueError):
-            moment = datetime.fromisoformat("{}-{}-{}T{}:{}:{}".format(*match.groups()))
-            if _FIRST_PHOTOGRAPH <= moment.year <= datetime.now().year + 1:
-                return moment.isoformat()
-    return None
-
-
-def _read_well_formed(block: bytes) -> tuple[int, str | None]:
+def _read_well_formed(block: bytes) -> Exif:
     """Raises unless the block is laid out as the standard says."""
     order = _BYTE_ORDERS[block[:4]]
-    tags = _directory(block, order, *struct.unpack_from(f"{order}I", block, 4))
-    turn, date = 1, tags.get(_DATE_TAKEN)
-    if (value := tags.get(_ORIENTATION)) is not None:
+    outer = _directory(block, order, *struct.unpack_from(f"{order}I", block, 4))
+    turn, inner = 1, {}
+    if (value := outer.get(_ORIENTATION)) is not None:
         (turn,) = struct.unpack(f"{order}H", value)
-    if (value := tags.get(_EXIF_DIRECTORY)) is not None:
-        tags = _directory(block, order, *struct.unpack(f"{order}I", value))
-        date = tags.get(_DATE_TAKEN, b"").removesuffix(b"\0") or date
-    return turn if 1 <= turn <= 8 else 1, _plausible_date(date.decode("latin-1")) if date else None
+    if (value := outer.get(_EXIF_DIRECTORY)) is not None:
+        inner = _directory(block, order, *struct.unpack(f"{order}I", value))
+
+    def text(tag: int) -> str:
+        value = inner.get(tag, b"").removesuffix(b"\0") or outer.get(tag, b"").removesuffix(b"\0")
+        return value.decode("latin-1")
+
+    return Exif(turn if 1 <= turn <= 8 else 1, text(_ORIGINAL), text(_DIGITIZED))
 
 
 def _directory(block: bytes, order: str, start: int) -> dict[int, bytes]:

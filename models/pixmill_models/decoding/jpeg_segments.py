@@ -3,14 +3,13 @@
 import re
 import struct
 from dataclasses import dataclass
-from functools import cached_property
 
 from pixmill_models.formats import BadImage
 
 _MARKER = re.compile(rb"\xff[\xc0-\xcf\xda-\xfe]")
 _START_OF_IMAGE = b"\xff\xd8"
-_START_OF_SCAN = 0xDA
-_APP0, _APP1, _APP2, _APP14 = 0xE0, 0xE1, 0xE2, 0xEE
+START_OF_SCAN = 0xDA
+_APP0, _APP1, _APP2, _APP13, _APP14 = 0xE0, 0xE1, 0xE2, 0xED, 0xEE
 _SEQUENTIAL_FRAMES = (0xC0, 0xC1, 0xC9)
 _READABLE_FRAMES = (*_SEQUENTIAL_FRAMES, 0xC2, 0xCA)  # the other two are progressive
 _LOSSLESS_AND_HIERARCHICAL_FRAMES = (0xC3, 0xC5, 0xC6, 0xC7, 0xCB, 0xCD, 0xCE, 0xCF, 0xF7)
@@ -30,9 +29,10 @@ class Parts:
     segments: _Segments
     # Everything after those segments.
     compressed: memoryview
-    # False if the header has stray bytes or needed repair, so that only `stream` can be decoded.
+    # False if the header has stray bytes or needed repair, so that `header` must replace it.
     is_well_formed: bool
     size: tuple[int, int]
+    is_progressive: bool
     # 1 for grey, 3 for colour, 4 for CMYK.
     channels: int
     # False if the decoder must hold the whole picture at full size until the last scan.
@@ -42,20 +42,23 @@ class Parts:
     # The body of the segment that lists a multi-picture file's pictures.
     picture_index: bytes | None
 
-    @cached_property
-    def stream(self) -> bytes:
-        """A copy of the file without its metadata, whose damage would stop a strict decoder."""
-        header = [
+    @property
+    def header(self) -> bytes:
+        """All before `compressed`, but for the metadata, whose damage stops a strict decoder."""
+        needed = [
             struct.pack(">BBH", 0xFF, marker, len(body) + 2) + body
             for marker, body in self.segments
             if _is_needed(marker, body)
         ]
-        return b"".join([_START_OF_IMAGE, *header, self.compressed])
+        return b"".join([_START_OF_IMAGE, *needed])
 
     @property
-    def scan_offset(self) -> int:
-        """Where in `stream` the compressed pixels begin."""
-        return len(self.stream) - len(self.compressed)
+    def xmp(self) -> bytes:
+        return b"".join(_bodies(self.segments, _APP1, b"http://ns.adobe.com/"))
+
+    @property
+    def iptc(self) -> bytes:
+        return b"".join(_bodies(self.segments, _APP13, b"Photoshop 3.0\0"))
 
 
 def split(file: memoryview | bytes) -> Parts:
@@ -65,7 +68,7 @@ def split(file: memoryview | bytes) -> Parts:
     sequential, scan_header = frame_marker in _SEQUENTIAL_FRAMES, segments[-1][1]
     if sequential and scan_header[-3:] != _ALL_COEFFICIENTS:
         # Some phones leave these unused fields zero, which a strict decoder refuses.
-        segments[-1] = (_START_OF_SCAN, memoryview(bytes(scan_header[:-3]) + _ALL_COEFFICIENTS))
+        segments[-1] = (START_OF_SCAN, memoryview(bytes(scan_header[:-3]) + _ALL_COEFFICIENTS))
         is_well_formed = False
     # Each piece of a profile opens with its number and the count of pieces.
     icc_pieces = sorted(_bodies(segments, _APP2, b"ICC_PROFILE\0"))
@@ -75,6 +78,7 @@ def split(file: memoryview | bytes) -> Parts:
         compressed=file[end:],
         is_well_formed=is_well_formed,
         size=(width, height),
+        is_progressive=not sequential,
         channels=channels,
         single_scan=sequential and scan_header[0] == channels,
         exif=next(iter(_bodies(segments, _APP1, b"Exif\0\0")), None),
@@ -94,7 +98,7 @@ def _walk(file: memoryview) -> tuple[_Segments, int, bool]:
         if end > len(file):
             break
         segments.append((marker, file[start + 2 : end]))
-        if marker == _START_OF_SCAN:
+        if marker == START_OF_SCAN:
             return segments, end, is_well_formed
     raise BadImage("truncated", "the JPEG file ends before its picture begins")
 

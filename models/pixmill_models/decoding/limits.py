@@ -9,6 +9,7 @@ from pixmill_models.formats import BadImage
 
 # A decode holds 4 to 16 bytes a pixel, so one below this size holds a few hundred MB at most.
 _LARGE_PIXELS = 26_000_000
+_MOST_BYTES_A_PIXEL = 16
 _large_decode = threading.Lock()
 
 
@@ -17,6 +18,13 @@ def check_size(size: tuple[int, int], max_pixels: int) -> None:
     width, height = size
     if width * height > max_pixels:
         raise too_many_pixels(f"{width:,} x {height:,} pixels", max_pixels)
+
+
+def check_bytes(held: int, max_pixels: int) -> None:
+    """Refuse an image with so many channels that it takes more room than the largest may."""
+    if held > _MOST_BYTES_A_PIXEL * max_pixels:
+        size = f"as large in memory as {held // _MOST_BYTES_A_PIXEL:,} pixels"
+        raise too_many_pixels(size, max_pixels)
 
 
 def too_many_pixels(size: str, max_pixels: int) -> BadImage:

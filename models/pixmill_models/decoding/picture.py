@@ -3,6 +3,7 @@
 import traceback
 from collections.abc import Callable
 from dataclasses import dataclass
+from importlib import import_module
 from typing import TypeVar
 
 from PIL import Image
@@ -12,6 +13,9 @@ from pixmill_models.decoding.frame import Frame
 from pixmill_models.formats import MAX_PIXELS, BadImage, Buffer, identify
 
 T = TypeVar("T")
+
+# The module for each of these formats. It and its libraries are imported when such a file comes.
+_OWN_READERS = {"TIFF": "tiff", "JXL": "jpeg_xl", "JP2": "jpeg_2000", "RAW": "raw"}
 
 # What undoes each EXIF orientation. From 5 up, width and height change places.
 _TO_UPRIGHT = {
@@ -31,12 +35,12 @@ class Picture:
 
     # 8-bit sRGB and upright. Each axis is reduced on its own, so the aspect ratio is not kept.
     pixels: Image.Image
-    # JPEG, PNG, WEBP, HEIC, AVIF, TIFF, GIF, BMP or MPO.
+    # One of `formats.READABLE`, or MPO.
     format: str
     # Of the upright picture at full size.
     width: int
     height: int
-    # The camera's local time, as in "2014-07-12T18:03:11".
+    # The camera's local time, as in "2014-07-12T18:03:11", or only its day, as in "2014-07-12".
     taken_at: str | None
     # What is wrong with a file that could be read all the same.
     warning: str | None = None
@@ -46,7 +50,8 @@ def decode(data: Buffer, *, side: int, max_pixels: int = MAX_PIXELS) -> Picture:
     """Decode an image for a model that takes `side` x `side` pixels. Safe to call from threads.
 
     An axis longer than `side` comes out between `side` and three times that; a shorter one is
-    kept. Raises `BadImage` for any fault in the file. The picture keeps no reference to `data`.
+    kept. A long image keeps that much for each of its parts. Raises `BadImage` for a file that
+    cannot be read. The picture keeps no reference to `data`.
     """
     frame = _read(data, side, max_pixels)
     pixels = colour.to_srgb(frame.pixels, frame.profile)
@@ -75,7 +80,10 @@ def _read(data: Buffer, side: int, max_pixels: int) -> Frame:
     found = identify(file)
     if found == "JPEG":
         return blame_file(found, lambda: jpeg.read(file, side, max_pixels))
-    # Pillow needs bytes. These formats take far longer to decode than to copy.
+    # These readers need bytes. Their formats take far longer to decode than to copy.
+    if found in _OWN_READERS:
+        reader = import_module(f"{__package__}.{_OWN_READERS[found]}")
+        return blame_file(found, lambda: reader.read(bytes(data), side, max_pixels))
     return blame_file(found, lambda: pillow.read(bytes(data), found, side, max_pixels))
 
 

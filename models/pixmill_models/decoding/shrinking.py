@@ -1,58 +1,64 @@
 """Cheap reduction by whole factors, with no second full-size copy of the picture."""
 
 import math
+from collections.abc import Callable
 
-import numpy as np
 from PIL import Image
+
+from pixmill_models.decoding.long_images import grid
 
 # Averaging blocks aliases a little, so the last part is left to the model's antialiased resize.
 _HEADROOM = 1.5
 _BAND_PIXELS = 1_000_000
 _PLAIN_MODES = ("L", "RGB", "CMYK", "LAB")
-_NO_DATA = 1e30  # maps and instruments mark gaps with the largest float there is
+
+_Size = tuple[int, int]
 
 
 def shrink(image: Image.Image, side: int) -> Image.Image:
     """A new image under three times `side` on each axis, and reduced no further than `side`.
 
-    Its mode is L, LA, RGB, RGBA, CMYK or LAB, or F for grey of more than eight bits.
+    `image` has at most eight bits a channel. The new one's mode is L, LA, RGB, RGBA, CMYK or LAB.
     """
     image.load()
-    across, down = factors(image.size, side)
     if image.mode in _PLAIN_MODES and not image.has_transparency_data:
-        return image.reduce((across, down))
-    small = _reduce_in_bands(image, across, down)
-    if image.mode in ("LA", "RGBA") and small.getchannel("A").getbbox() is None:
-        image.putalpha(255)  # all zero: the writer left the channel unused
-        return _reduce_in_bands(image, across, down)
-    return small
+        return image.reduce(factors(image.size, side))
+    is_grey = image.mode in ("1", "L", "LA", "La")
+    mode = ("L" if is_grey else "RGB") + ("A" if image.has_transparency_data else "")
+
+    def band(rows: slice) -> Image.Image:
+        return image.crop((0, rows.start, image.width, rows.stop)).convert(mode)
+
+    return shrink_in_bands(band, image.size, side)
 
 
-def factors(size: tuple[int, int], side: int) -> tuple[int, int]:
-    """What `shrink` divides the width and the height by."""
-    across, down = (max(1, int(length / (_HEADROOM * side))) for length in size)
+def factors(size: _Size, side: int) -> tuple[int, int]:
+    """What `shrink` divides the width and the height by. A long image keeps `side` a part."""
+    lengths = (length / parts for length, parts in zip(size, grid(size), strict=True))
+    across, down = (max(1, int(length / (_HEADROOM * side))) for length in lengths)
     return across, down
 
 
-def _reduce_in_bands(image: Image.Image, across: int, down: int) -> Image.Image:
-    width, height = image.size
-    rows = down * max(1, _BAND_PIXELS // (width * down))
-    small = Image.new(_averaging_mode(image), (math.ceil(width / across), math.ceil(height / down)))
-    for top in range(0, height, rows):
-        band = _convert(image.crop((0, top, width, min(top + rows, height))), small.mode)
-        small.paste(band.reduce((across, down)), (0, top // down))
+def shrink_in_bands(band: Callable[[slice], Image.Image], size: _Size, side: int) -> Image.Image:
+    """As `shrink`, for a picture that `band` gives a few rows at a time, in one of those modes."""
+    small = _reduce(band, size, side)
+    if small.mode in ("LA", "RGBA") and small.getchannel("A").getbbox() is None:
+        # All zero: the writer left the channel unused.
+        return _reduce(lambda rows: band(rows).convert(small.mode[:-1]), size, side)
     return small
 
 
-def _averaging_mode(image: Image.Image) -> str:
-    if image.mode.startswith(("I", "F")):
-        return "F"
-    is_grey = image.mode in ("1", "L", "LA", "La")
-    return ("L" if is_grey else "RGB") + ("A" if image.has_transparency_data else "")
+def bands(size: _Size, multiple: int = 1) -> list[slice]:
+    """The rows of a picture, in parts that are small enough to copy."""
+    width, height = size
+    rows = multiple * max(1, _BAND_PIXELS // (width * multiple))
+    return [slice(top, min(top + rows, height)) for top in range(0, height, rows)]
 
 
-def _convert(band: Image.Image, mode: str) -> Image.Image:
-    if mode != "F":
-        return band.convert(mode)
-    values = np.asarray(band, dtype=np.float32)
-    return Image.fromarray(np.where(np.abs(values) < _NO_DATA, values, np.float32(0)))
+def _reduce(band: Callable[[slice], Image.Image], size: _Size, side: int) -> Image.Image:
+    across, down = factors(size, side)
+    pieces = [band(rows).reduce((across, down)) for rows in bands(size, down)]
+    small = Image.new(pieces[0].mode, (pieces[0].width, math.ceil(size[1] / down)))
+    for number, piece in enumerate(pieces):
+        small.paste(piece, (0, number * pieces[0].height))
+    return small
