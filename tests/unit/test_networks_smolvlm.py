@@ -138,7 +138,7 @@ def tokenizer():
 
 @pytest.fixture(scope="module")
 def endings(tokenizer):
-    return Endings(tokenizer.to_str(), [END], tokenizer.get_vocab_size())
+    return Endings(tokenizer, [END], tokenizer.get_vocab_size())
 
 
 @pytest.mark.parametrize(

@@ -1,10 +1,11 @@
 """Writing an ONNX graph as a sequence of calls."""
 
+from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
-from onnx import helper, numpy_helper
+from onnx import TensorProto, helper, numpy_helper
 
 # The name of a value in the graph, or a constant.
 Value = str | ArrayLike
@@ -43,9 +44,16 @@ class Graph:
             )
             for name, example in inputs.items()
         ]
-        float32 = helper.np_dtype_to_tensor_dtype(np.dtype(np.float32))
-        result = helper.make_tensor_value_info(output, float32, None)
-        graph = helper.make_graph(self._nodes, "pixmill", described, [result], self._constants)
+        return self._serialize(described, [output])
+
+    def serialize_any_shape(self, *, inputs: Mapping[str, int], outputs: list[str]) -> bytes:
+        """`inputs` has the `TensorProto` type of each. The outputs are float32."""
+        described = [helper.make_tensor_value_info(*one, None) for one in inputs.items()]
+        return self._serialize(described, outputs)
+
+    def _serialize(self, inputs: list[Any], outputs: list[str]) -> bytes:
+        results = [helper.make_tensor_value_info(one, TensorProto.FLOAT, None) for one in outputs]
+        graph = helper.make_graph(self._nodes, "pixmill", inputs, results, self._constants)
         opsets = [helper.make_opsetid("", 18), helper.make_opsetid("com.microsoft", 1)]
         model: bytes = helper.make_model(
             graph, opset_imports=opsets, ir_version=9

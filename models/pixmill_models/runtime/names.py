@@ -1,6 +1,7 @@
 """What models are called. Commands that only report import this, so it imports no numpy."""
 
 import hashlib
+from collections.abc import Sequence
 from enum import StrEnum
 
 from pixmill_models.checkpoints import Checkpoint
@@ -13,8 +14,9 @@ class Role(StrEnum):
     CAPTIONER = "captioner"
 
 
-def captioner_name(checkpoint: Checkpoint, prompt: str) -> str:
-    return f"{checkpoint.name}+prompt:{hashlib.sha256(prompt.encode()).hexdigest()[:8]}"
+def captioner_name(checkpoint: Checkpoint, prompt: str, openings: Sequence[str] = ()) -> str:
+    asked = "\0".join([prompt, *openings])
+    return f"{checkpoint.name}+prompt:{hashlib.sha256(asked.encode()).hexdigest()[:8]}"
 
 
 def require_backbone(name: str, *, made_for: str | None, in_use: str) -> None:

@@ -45,6 +45,8 @@ class Models(Part):
     word_prompt: str
     captioner: Checkpoint
     caption_prompt: str
+    # A caption starts with one of these words. With none, the model starts as it likes.
+    caption_openings: tuple[str, ...] = ()
     captions: bool
     # A tagger takes the place of `words`, a captioner that of `captioner`, and an embedder adds
     # a second vector.
@@ -76,8 +78,9 @@ class Models(Part):
 
     @property
     def caption_model(self) -> str:
-        choice = self.chosen.get(Role.CAPTIONER)
-        return choice.model if choice else captioner_name(self.captioner, self.caption_prompt)
+        if choice := self.chosen.get(Role.CAPTIONER):
+            return choice.model
+        return captioner_name(self.captioner, self.caption_prompt, self.caption_openings)
 
     def checkpoints(self, stages: Sequence[Stage]) -> list[Checkpoint]:
         """The checkpoints that a worker for `stages` needs."""

@@ -6,6 +6,7 @@ It is then kept in the cache, so later processes do not spend seconds importing 
 
 import hashlib
 import json
+import math
 from dataclasses import asdict, dataclass
 from typing import Any
 
@@ -14,6 +15,7 @@ from PIL import Image
 
 from pixmill_models.checkpoints import Checkpoint
 from pixmill_models.networks.siglip.tower import TowerConfig
+from pixmill_models.networks.smolvlm import MAX_TOKENS
 from pixmill_models.networks.smolvlm.llama import LlamaConfig
 from pixmill_models.runtime.cache import built_once
 from pixmill_models.runtime.errors import ModelError
@@ -36,6 +38,11 @@ class Description:
     end_tokens: list[int]
     # As in tokenizer.json.
     tokenizer: str
+
+    @property
+    def length(self) -> int:
+        """Room for the prompt and a caption. Attention kernels are fastest on a multiple of 16."""
+        return 16 * math.ceil((len(self.prompt) + MAX_TOKENS) / 16)
 
 
 def describe(checkpoint: Checkpoint, prompt: str) -> Description:

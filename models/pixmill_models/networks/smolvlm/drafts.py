@@ -11,17 +11,23 @@ from torch import Tensor
 from pixmill_models.networks.smolvlm import FEWEST_TOKENS, MAX_TOKENS
 from pixmill_models.networks.smolvlm.description import Description
 from pixmill_models.networks.smolvlm.endings import Tokens
-from pixmill_models.networks.smolvlm.llama import Llama
+from pixmill_models.networks.smolvlm.llama import LanguageModel
 
 
 class Drafts:
-    def __init__(self, llama: Llama, model: Description, *, rows: int) -> None:
+    """Each caption starts with the likeliest of `first_tokens`, if there are any."""
+
+    def __init__(
+        self, llama: LanguageModel, model: Description, first_tokens: list[int], *, rows: int
+    ) -> None:
         self._llama, self._device = llama, llama.embeddings.device
         prompt = torch.tensor(model.prompt, device=self._device)
         self._prompt = llama.embeddings[prompt]
         self._image_places = (prompt == model.image_token).nonzero().flatten()
         self._is_end = prompt.new_zeros(llama.config.vocabulary, dtype=torch.bool)
         self._is_end[model.end_tokens] = True
+        self._cannot_open = torch.full_like(self._is_end, bool(first_tokens))
+        self._cannot_open[first_tokens] = False
         self._cache = self._prompt.new_zeros(llama.cache_shape(rows))
         # (rows, image tokens, width), to be filled before `begin`.
         self.images = self._prompt.new_zeros(rows, len(self._image_places), llama.config.width)
@@ -37,7 +43,8 @@ class Drafts:
         # The mask would not hide a NaN that an earlier image left there.
         self._cache[:, :size, :, start:].zero_()
         self._last.zero_()
-        self._choose(x, torch.arange(start, device=self._device))
+        logits = self._llama(x, torch.arange(start, device=self._device), self._cache[:, :size])
+        self._choose(logits.masked_fill_(self._cannot_open, -torch.inf))
 
     def go_on(self, size: int, *, steps: int) -> None:
         """Write `steps` more tokens in each of the first `size` rows."""
@@ -45,7 +52,7 @@ class Drafts:
             x = self._llama.embeddings[self.tokens[:size].index_select(1, self._last)]
             place = len(self._prompt) + self._last
             self._last += 1
-            self._choose(x, place)
+            self._choose(self._llama(x, place, self._cache[:, :size]))
 
     def move(self, sources: Tokens, targets: Tokens) -> None:
         """Copy these rows over those."""
@@ -55,7 +62,6 @@ class Drafts:
         for layers in self._cache.chunk(4):
             layers[:, target] = layers[:, source]
 
-    def _choose(self, x: Tensor, places: Tensor) -> None:
-        logits = self._llama(x, places, self._cache[:, : len(x)])
+    def _choose(self, logits: Tensor) -> None:
         logits.masked_fill_(self._is_end & (self._last < FEWEST_TOKENS), -torch.inf)
-        self.tokens[: len(x)].index_copy_(1, self._last, logits.argmax(dim=1, keepdim=True))
+        self.tokens[: len(logits)].index_copy_(1, self._last, logits.argmax(dim=1, keepdim=True))

@@ -15,8 +15,8 @@ Tokens = NDArray[np.int64]
 class Endings:
     """Tables over the vocabulary say where a sentence may have ended, and the text confirms it."""
 
-    def __init__(self, tokenizer: str, end_tokens: Sequence[int], vocabulary: int) -> None:
-        self._tokenizer = Tokenizer.from_str(tokenizer)
+    def __init__(self, tokenizer: Tokenizer, end_tokens: Sequence[int], vocabulary: int) -> None:
+        self._tokenizer = tokenizer
         self._end_tokens = set(end_tokens)
         texts = [self._text([token]) for token in range(vocabulary)]
         self._holds_end = np.array([may_hold_end(text) for text in texts])

@@ -5,6 +5,7 @@ values, and one the gate and what it lets through.
 """
 
 from dataclasses import dataclass
+from typing import Protocol
 
 import torch
 from torch import Tensor
@@ -34,6 +35,20 @@ class LlamaConfig:
     rotary_scale: float
 
 
+class LanguageModel(Protocol):
+    """What writing needs of `Llama` and `Int8Llama`."""
+
+    config: LlamaConfig
+    # (vocabulary, width)
+    embeddings: Tensor
+
+    def cache_shape(self, rows: int) -> tuple[int, ...]:
+        """(parts, rows, heads, places, head_width)"""
+        ...
+
+    def __call__(self, x: Tensor, places: Tensor, cache: Tensor) -> Tensor: ...
+
+
 @dataclass(frozen=True, kw_only=True)
 class Positions:
     """What every layer needs to know of the tokens in one call."""
@@ -52,13 +67,12 @@ class Llama:
 
     def __init__(self, weights: Weights, config: LlamaConfig, *, length: int) -> None:
         self.config, self.length = config, length
-        table = (config.vocabulary, config.width)
-        self.embeddings = weights.read(f"{NAME}.embed_tokens.weight", *table)
-        is_shared = config.is_tied and OUTPUT not in weights
-        self._output = self.embeddings if is_shared else weights.read(OUTPUT, *table)
+        self.embeddings = embedding_table(weights, config)
+        self._output = output_table(weights, config)
         self._layers = [Layer(weights, f"{NAME}.layers.{n}", config) for n in range(config.layers)]
         self._norm = weights.read(f"{NAME}.norm.weight", config.width)
-        self._cos, self._sin = (one.to(self.embeddings) for one in _rotations(config, length))
+        turns = _head_rotations(config, length)
+        self._cos, self._sin = (one.to(self.embeddings) for one in turns)
         self._masks = self.embeddings.new_full((length, length), -torch.inf).triu(1)
 
     def cache_shape(self, rows: int) -> tuple[int, ...]:
@@ -83,7 +97,9 @@ class Llama:
         return F.linear(last, self._output)
 
 
-class Layer:
+class LayerWeights:
+    """Matrices are (out, in)."""
+
     def __init__(self, weights: Weights, name: str, config: LlamaConfig) -> None:
         def read(part: str, *shape: int) -> Tensor:
             return weights.read(f"{name}.{part}.weight", *shape)
@@ -91,21 +107,26 @@ class Layer:
         width, inner = config.width, config.inner_width
         queries, keys = config.heads * config.head_width, config.key_heads * config.head_width
         sizes = {"q": queries, "k": keys, "v": keys}
+        self.attention_norm = read("input_layernorm", width)
+        self.qkv = torch.cat([read(f"self_attn.{x}_proj", sizes[x], width) for x in "qkv"])
+        self.out = read("self_attn.o_proj", width, queries)
+        self.mlp_norm = read("post_attention_layernorm", width)
+        self.gate_up = torch.cat([read(f"mlp.{x}_proj", inner, width) for x in ("gate", "up")])
+        self.down = read("mlp.down_proj", width, inner)
+
+
+class Layer:
+    def __init__(self, weights: Weights, name: str, config: LlamaConfig) -> None:
         self._config, self._activation = config, activation(config.activation)
-        self._attention_norm = read("input_layernorm", width)
-        self._qkv = torch.cat([read(f"self_attn.{x}_proj", sizes[x], width) for x in "qkv"])
-        self._out = read("self_attn.o_proj", width, queries)
-        self._mlp_norm = read("post_attention_layernorm", width)
-        self._gate_up = torch.cat([read(f"mlp.{x}_proj", inner, width) for x in ("gate", "up")])
-        self._down = read("mlp.down_proj", width, inner)
+        self._weights = LayerWeights(weights, name, config)
 
     def __call__(self, x: Tensor, positions: Positions, cache: Tensor) -> None:
         """Adds to (n, tokens, width) in place."""
-        rows = x.view(-1, self._config.width)
-        qkv = F.linear(self._normed(x, self._attention_norm), self._qkv)
-        rows.addmm_(self._attend(qkv, positions, cache).reshape(len(rows), -1), self._out.T)
-        gate, up = F.linear(self._normed(rows, self._mlp_norm), self._gate_up).chunk(2, dim=1)
-        rows.addmm_(self._activation(gate) * up, self._down.T)
+        own, rows = self._weights, x.view(-1, self._config.width)
+        qkv = F.linear(self._normed(x, own.attention_norm), own.qkv)
+        rows.addmm_(self._attend(qkv, positions, cache).reshape(len(rows), -1), own.out.T)
+        gate, up = F.linear(self._normed(rows, own.mlp_norm), own.gate_up).chunk(2, dim=1)
+        rows.addmm_(self._activation(gate) * up, own.down.T)
 
     def _normed(self, x: Tensor, weight: Tensor) -> Tensor:
         return F.rms_norm(x, weight.shape, weight, self._config.epsilon)
@@ -129,11 +150,27 @@ class Layer:
         return F.scaled_dot_product_attention(query, keys, values, positions.mask)
 
 
-def _rotations(config: LlamaConfig, length: int) -> tuple[Tensor, Tensor]:
+def embedding_table(weights: Weights, config: LlamaConfig) -> Tensor:
+    return weights.read(f"{NAME}.embed_tokens.weight", config.vocabulary, config.width)
+
+
+def output_table(weights: Weights, config: LlamaConfig) -> Tensor:
+    if config.is_tied and OUTPUT not in weights:
+        return embedding_table(weights, config)
+    return weights.read(OUTPUT, config.vocabulary, config.width)
+
+
+def rotations(config: LlamaConfig, length: int) -> tuple[Tensor, Tensor]:
+    """The cosines and sines of the rotary positions, (length, head_width / 2)."""
+    angles = torch.arange(length)[:, None] * torch.tensor(config.frequencies)
+    return angles.cos() * config.rotary_scale, angles.sin() * config.rotary_scale
+
+
+def _head_rotations(config: LlamaConfig, length: int) -> tuple[Tensor, Tensor]:
     """`Positions.cos` and `Positions.sin` for every place."""
-    angles = torch.arange(length)[:, None, None] * torch.tensor(config.frequencies)
+    half_cos, half_sin = (one[:, None] for one in rotations(config, length))
     shape = (length, config.heads + 2 * config.key_heads, config.head_width)
     cos, sin, turned = torch.ones(shape), torch.zeros(shape), config.heads + config.key_heads
-    cos[:, :turned] = torch.cat([angles.cos(), angles.cos()], dim=2) * config.rotary_scale
-    sin[:, :turned] = torch.cat([-angles.sin(), angles.sin()], dim=2) * config.rotary_scale
+    cos[:, :turned] = torch.cat([half_cos, half_cos], dim=2)
+    sin[:, :turned] = torch.cat([-half_sin, half_sin], dim=2)
     return cos, sin

@@ -4,20 +4,21 @@ Once enough rows have ended the rest move up into a smaller size, so a few that 
 """
 
 import math
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from functools import partial
 
 import numpy as np
+from tokenizers import Tokenizer
 from torch import Tensor
 
 from pixmill_models.networks.cuda import Graphs, total_memory, wait_for_device
 from pixmill_models.networks.shapes import size_for
-from pixmill_models.networks.smolvlm import MAX_TOKENS
 from pixmill_models.networks.smolvlm.description import Description
 from pixmill_models.networks.smolvlm.drafts import Drafts
 from pixmill_models.networks.smolvlm.endings import Endings, Tokens
-from pixmill_models.networks.smolvlm.llama import Llama
-from pixmill_models.networks.weights import Weights
+from pixmill_models.networks.smolvlm.llama import LanguageModel
+from pixmill_models.runtime.devices import Device
+from pixmill_models.runtime.errors import ModelError
 from pixmill_models.runtime.memory import sizes_within
 
 CPU_SIZES = (1, 2, 3, 4)
@@ -31,16 +32,17 @@ GPU_STEPS = 4
 class Writer:
     """All calls share its buffers, so the caller keeps them apart."""
 
-    def __init__(self, weights: Weights, model: Description) -> None:
-        self._device, is_gpu = weights.device, weights.device == "cuda"
-        # Attention kernels are fastest on a multiple of 16.
-        length = 16 * math.ceil((len(model.prompt) + MAX_TOKENS) / 16)
-        llama = Llama(weights, model.language, length=length)
+    def __init__(
+        self, llama: LanguageModel, model: Description, openings: Sequence[str], device: Device
+    ) -> None:
+        self._device, is_gpu = device, device == "cuda"
         self._sizes = _gpu_sizes(llama, len(model.prompt)) if is_gpu else CPU_SIZES
         self._steps = GPU_STEPS if is_gpu else 1
         self.batch_size = max(self._sizes)
-        self._endings = Endings(model.tokenizer, model.end_tokens, model.language.vocabulary)
-        self._drafts = Drafts(llama, model, rows=self.batch_size)
+        tokenizer = Tokenizer.from_str(model.tokenizer)
+        self._endings = Endings(tokenizer, model.end_tokens, model.language.vocabulary)
+        first_tokens = [_token_of(word, tokenizer) for word in openings]
+        self._drafts = Drafts(llama, model, first_tokens, rows=self.batch_size)
         calls = {}
         for size in reversed(self._sizes):
             calls["begin", size] = partial(self._drafts.begin, size)
@@ -92,7 +94,15 @@ class Writer:
         return owners[:size]
 
 
-def _gpu_sizes(llama: Llama, prompt_length: int) -> list[int]:
+def _token_of(word: str, tokenizer: Tokenizer) -> int:
+    """An answer starts with a space, as the chat template ends in "Assistant:"."""
+    tokens = tokenizer.encode(f" {word}", add_special_tokens=False).ids
+    if len(tokens) != 1:
+        raise ModelError(f"A caption cannot open with '{word}': it is not one token of the model.")
+    return int(tokens[0])
+
+
+def _gpu_sizes(llama: LanguageModel, prompt_length: int) -> list[int]:
     """By a row's cache, and what its prompt takes up at the widest point of a layer."""
     working = 4 * prompt_length * (llama.config.inner_width + llama.config.width)
     each = (math.prod(llama.cache_shape(1)) + working) * llama.embeddings.itemsize
