@@ -42,6 +42,7 @@ def load_caption(models: Models, options: LoadOptions) -> LoadedStage:
         captioner = _load_captioner(
             models.captioner,
             prompt=models.caption_prompt,
+            openings=models.caption_openings,
             device=options.device,
             precision=options.precision,
             threads=options.threads,

@@ -19,7 +19,7 @@ from pixmill_models.checkpoints import BACKBONES, CAPTIONERS, SIGLIP2, SMOLVLM, 
 from pixmill_models.runtime.errors import ModelError
 from pixmill_models.runtime.names import Role, captioner_name, require_backbone
 from pixmill_models.text import prompts
-from pixmill_models.text.words import builtin_words, read_words
+from pixmill_models.text.words import RECIPE, are_same_words, builtin_words, read_words
 
 FORMAT = 1
 BUILTIN = "builtin"
@@ -43,6 +43,8 @@ class Models(Part):
     words: list[str]
     # The sentence that each word is put in for the text tower.
     word_prompt: str
+    # How the words become tags. A config that names none has the first.
+    word_recipe: int = 1
     captioner: Checkpoint
     caption_prompt: str
     # A caption starts with one of these words. With none, the model starts as it likes.
@@ -102,7 +104,10 @@ class Models(Part):
         names = [self.backbone.name, *(choice.model for choice in chosen.values())]
         if twice := [name for name in names if names.count(name) > 1]:
             raise ModelError(f"Two models in use cannot both name their results '{twice[0]}'.")
-        return self.model_copy(update={"chosen": chosen})
+        # Choosing the default tagger, or other words, takes this release's recipe.
+        is_default = Role.TAGGER in choices and choices[Role.TAGGER] is None
+        recipe = RECIPE if is_default else self.word_recipe
+        return self.model_copy(update={"chosen": chosen, "word_recipe": recipe})
 
 
 class Scope(Part):
@@ -177,6 +182,7 @@ def default_models() -> Models:
         backbone=SIGLIP2,
         words=builtin_words(),
         word_prompt=prompts.WORD,
+        word_recipe=RECIPE,
         captioner=SMOLVLM,
         caption_prompt=prompts.CAPTION,
         captions=True,
@@ -196,7 +202,9 @@ def models_with_settings(stored: Models, settings: Settings) -> Models:
         changes["captioner"] = pin(settings.captioner, CAPTIONERS, in_use=stored.captioner)
     if settings.words:
         is_builtin = settings.words == BUILTIN
-        changes["words"] = builtin_words() if is_builtin else read_words(Path(settings.words))
+        words = builtin_words() if is_builtin else read_words(Path(settings.words))
+        if not are_same_words(words, stored.words, stored.word_recipe):
+            changes["words"] = words
     if settings.captions is not None:
         changes["captions"] = settings.captions
     models = stored.model_copy(update=changes)
