@@ -4,8 +4,9 @@ import numpy as np
 import pytest
 from PIL import Image, ImageDraw
 
+from harness import documents
 from pixmill_models.decoding import decode
-from pixmill_models.duplicates import copies
+from pixmill_models.duplicates import copies, detail, grouping
 from pixmill_models.duplicates.fingerprints import fingerprint
 from pixmill_models.samples import bundled_photo, sample_photos
 
@@ -22,22 +23,29 @@ def saved(image, format="JPEG", *, scale=1, **options):
     return file.getvalue()
 
 
-def groups_of(files):
+def groups_of(files, compared=None):
+    """The pairs whose files are compared are added to `compared`."""
+    compared = [] if compared is None else compared
     pictures = [decode(data, side=224) for data in files]
     prints = np.stack([np.frombuffer(fingerprint(one.pixels), np.uint8) for one in pictures])
-    sides = np.array([min(one.width, one.height) for one in pictures])
+    sizes = np.array([(one.width, one.height) for one in pictures])
     pairs = copies.candidates(copies.sketch(prints))
-    return [sorted(group) for group in copies.groups(prints, sides, pairs)]
+
+    def confirm(better, worse):
+        compared.append((better, worse))
+        return detail.are_same(files[better], files[worse], max_pixels=10**7)
+
+    return sorted(sorted(group) for group in grouping.groups(prints, sizes, pairs, confirm))
 
 
 def test_resized_and_recompressed_copies_join_their_own_original():
     originals = [photo(path.name) for path in sample_photos()]
     ways = [
+        {"scale": 2.5, "quality": 85},
         {"format": "PNG"},
         {"quality": 20},
-        {"scale": 0.25, "quality": 60},
-        {"scale": 2.5, "quality": 85},
         {"format": "WEBP", "scale": 0.6, "quality": 40},
+        {"scale": 0.25, "quality": 60},
     ]
     groups = groups_of([saved(image, **way) for image in originals for way in ways])
     assert groups == [list(range(start, start + 5)) for start in range(0, 20, 5)]
@@ -84,6 +92,40 @@ def test_pages_of_print_and_plain_colours_are_not_copies_of_each_other():
 
     plain = [Image.new("RGB", (300, 200), colour) for colour in ("white", "black", "gray", "red")]
     assert groups_of([saved(image) for image in [*map(page, range(5)), *plain]]) == []
+
+
+@pytest.mark.parametrize("kind", documents.KINDS)
+@pytest.mark.parametrize("options", [{"format": "BMP"}, {"quality": 50}], ids=str)
+def test_documents_that_differ_in_a_few_characters_are_not_copies(kind, options):
+    assert groups_of([saved(kind(seed), **options) for seed in (3, 8, 9)]) == []
+
+
+def test_a_reduced_form_is_not_a_copy_of_one_with_another_digit():
+    others = [saved(documents.form(n), scale=0.9 - n / 8, quality=85) for n in (0, 3, 5)]
+    assert groups_of([saved(documents.form(8), "BMP"), *others]) == []
+
+
+@pytest.mark.parametrize("kind", documents.KINDS)
+def test_a_good_copy_of_a_document_joins_its_own_original(kind):
+    originals = [saved(kind(seed), "BMP") for seed in (3, 8, 9)]
+    assert groups_of([*originals, saved(kind(8), quality=90)]) == [[1, 3]]
+
+
+@pytest.mark.parametrize("space", documents.SPACES)
+@pytest.mark.parametrize("scale", [1, 0.5])
+def test_a_copy_that_lost_its_colour_profile_is_a_copy(space, scale):
+    wide = documents.in_space(photo(), space)
+    original = saved(wide, quality=90, icc_profile=documents.profile_of(space))
+    assert np.abs(np.asarray(decode(original, side=600).pixels, int) - photo()).mean() < 4
+    assert groups_of([original, saved(wide, scale=scale, icc_profile=None)]) == [[0, 1]]
+
+
+def test_files_are_not_read_for_resized_photos_nor_for_a_long_series(monkeypatch):
+    monkeypatch.setattr(grouping, "LONGEST_SERIES", 4)
+    files = [saved(photo()), saved(photo(), scale=0.5)]
+    files += [saved(documents.form(seed)) for seed in range(5)]
+    assert groups_of(files, compared := []) == [[0, 1]]
+    assert compared == []
 
 
 def test_a_time_lapse_is_not_one_group():

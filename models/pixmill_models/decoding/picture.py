@@ -46,7 +46,9 @@ class Picture:
     warning: str | None = None
 
 
-def decode(data: Buffer, *, side: int, max_pixels: int = MAX_PIXELS) -> Picture:
+def decode(
+    data: Buffer, *, side: int, max_pixels: int = MAX_PIXELS, apply_profile: bool = True
+) -> Picture:
     """Decode an image for a model that takes `side` x `side` pixels. Safe to call from threads.
 
     An axis longer than `side` comes out between `side` and three times that; a shorter one is
@@ -54,7 +56,7 @@ def decode(data: Buffer, *, side: int, max_pixels: int = MAX_PIXELS) -> Picture:
     cannot be read. The picture keeps no reference to `data`.
     """
     frame = _read(data, side, max_pixels)
-    pixels = colour.to_srgb(frame.pixels, frame.profile)
+    pixels = colour.to_srgb(frame.pixels, frame.profile if apply_profile else None)
     if frame.pixels.has_transparency_data:
         pixels = transparency.flatten(pixels, alpha=frame.pixels.getchannel("A"))
     if frame.orientation in _TO_UPRIGHT:

@@ -4,23 +4,20 @@ A fingerprint is reduced to a sketch of 128 bits, the signs of its low frequenci
 sorted many times, each time by different bits, and only neighbours in those orders are compared.
 """
 
-from collections import defaultdict
 from collections.abc import Iterator
 from functools import cache
-from itertools import compress
 
 import numpy as np
 from numpy.typing import NDArray
 
-from pixmill_models.duplicates.fingerprints import BRIGHTNESS, SIDE, Fingerprints
+from pixmill_models.duplicates.fingerprints import BRIGHTNESS, COLOUR_SIDE, SIDE, Fingerprints
 
 BITS = 128
 # A copy's sketch seldom differs in a tenth of its bits, and another picture's in about half.
 MAX_HAMMING_DISTANCE = 30
 ORDERS = 24
 NEIGHBOURS = 4
-# Pairs to compare at once.
-CHUNK = 8192
+PLAIN_SHARE = 0.4
 
 # (n, 2): the halves of each sketch.
 Sketches = NDArray[np.uint64]
@@ -60,41 +57,58 @@ def are_copies(
     difference = np.abs(one.astype(np.float32) - other)
     brightness, colour = difference[:, :BRIGHTNESS], difference[:, BRIGHTNESS:]
     typical = np.sqrt(np.square(brightness).mean(axis=1))
-    contrast = np.minimum(one[:, :BRIGHTNESS].std(axis=1), other[:, :BRIGHTNESS].std(axis=1))
     sides = np.maximum(sides, 48)
     return (
         (typical <= 1.5 + 500 / sides)
         # Two night skies, or two pages of print, differ little, but by much of their contrast.
-        & (typical <= 0.5 + 0.25 * contrast)
+        & (typical <= 0.5 + 0.25 * _contrast(one, other))
         # Compression error is spread evenly. A local difference means that something moved.
         & (brightness.max(axis=1) <= np.maximum(7 * typical, 5))
         & (colour.max(axis=1) <= 10 + 800 / sides)
     )
 
 
-def groups(prints: Fingerprints, sides: NDArray[np.int64], pairs: Pairs) -> Iterator[list[int]]:
-    """Rows that are copies of the first row of their group. Put the best pictures first.
+def are_recoloured(
+    one: Fingerprints, other: Fingerprints, sides: NDArray[np.int64]
+) -> NDArray[np.bool]:
+    """Whether they differ by a change of all their colours alone, as when a profile is lost.
 
-    Being a copy of a copy is not enough, or a time-lapse would be one group.
+    Another exposure from a tripod passes too. Only the files can tell the two apart.
     """
-    links: defaultdict[int, list[int]] = defaultdict(list)
-    for one, other in (part.T for part in np.array_split(pairs, len(pairs) // CHUNK + 1)):
-        alike = are_copies(prints[one], prints[other], np.minimum(sides[one], sides[other]))
-        for a, b in zip(one[alike].tolist(), other[alike].tolist(), strict=True):
-            links[a].append(b)
-            links[b].append(a)
+    one, other = np.broadcast_arrays(one, other)
+    difference = one.astype(np.float32) - other
+    shift = np.abs(difference[:, :BRIGHTNESS].mean(axis=1))
+    at = np.flatnonzero(shift + np.abs(difference[:, BRIGHTNESS:]).mean(axis=1) > 1)
+    unexplained = _unexplained(one[at], other[at])
+    typical = np.sqrt(np.square(unexplained).mean(axis=1))
+    limit = np.minimum(2 + 250 / np.maximum(sides[at], 48), 0.1 * _contrast(one[at], other[at]))
+    alike = np.zeros(len(one), np.bool)
+    alike[at] = typical <= limit
+    return alike
 
-    taken: set[int] = set()
-    for first in sorted(links):
-        group, reached = [], [] if first in taken else [first]
-        while reached:
-            group += reached
-            taken.update(reached)
-            near = sorted({row for one in reached for row in links[one]} - taken)
-            alike = are_copies(prints[[first]], prints[near], np.minimum(sides[near], sides[first]))
-            reached = list(compress(near, alike))
-        if len(group) > 1:
-            yield group
+
+def are_plain(prints: Fingerprints) -> NDArray[np.bool]:
+    """Whether much of the picture is an even ground, as in a page, a form or a screenshot."""
+    light = prints[:, :BRIGHTNESS].reshape(-1, SIDE, SIDE).astype(np.int16)
+    # The second difference, as a slide's ground may be a gradient.
+    across, down = (np.abs(np.diff(light, 2, axis)) <= 1 for axis in (2, 1))
+    even = np.maximum(across.mean(axis=(1, 2)), down.mean(axis=(1, 2)))
+    return (even >= PLAIN_SHARE) | (light.std(axis=(1, 2)) < 20)
+
+
+def _contrast(one: Fingerprints, other: Fingerprints) -> NDArray[np.floating]:
+    return np.minimum(one[:, :BRIGHTNESS].std(axis=1), other[:, :BRIGHTNESS].std(axis=1))
+
+
+def _unexplained(one: Fingerprints, other: Fingerprints) -> NDArray[np.floating]:
+    """(n, BRIGHTNESS): what is left of one's brightness after a fit to the other's colours."""
+    light = other[:, None, :BRIGHTNESS] / 128 - 1
+    colour = other[:, BRIGHTNESS:].reshape(-1, 2, COLOUR_SIDE, COLOUR_SIDE) / 128 - 1
+    colour = colour.repeat(SIDE // COLOUR_SIDE, 2).repeat(SIDE // COLOUR_SIDE, 3)
+    terms = np.hstack([light**0, light, light**2, colour.reshape(-1, 2, BRIGHTNESS)])
+    wanted = one[:, :BRIGHTNESS, None].astype(np.float64)
+    weights = np.linalg.solve(terms @ terms.mT + 1e-6 * np.eye(5), terms @ wanted)
+    return (wanted - terms.mT @ weights)[..., 0]
 
 
 def _orders(sketches: Sketches) -> Iterator[NDArray[np.int64]]:

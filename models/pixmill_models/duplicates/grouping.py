@@ -1,0 +1,127 @@
+"""From pairs that may be copies to groups in which each picture is a copy of the first."""
+
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Iterator
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass
+from itertools import chain
+
+import numpy as np
+from numpy.typing import NDArray
+
+from pixmill_models.duplicates import copies
+from pixmill_models.duplicates.copies import Pairs
+from pixmill_models.duplicates.fingerprints import Fingerprints
+
+# Pairs to compare at once.
+CHUNK = 4096
+# Pictures of one size up to that of a 4K screen may be screenshots or slides of anything.
+SCREEN_PIXELS = 9_000_000
+# A picture in doubt is linked to only this many better ones, the most alike.
+MOST_DOUBTS = 3
+# More look-alikes than this are a series, such as a year of invoices. Their files are not read.
+LONGEST_SERIES = 100
+THREADS = 4
+
+_Rows = NDArray[np.int64]
+_Links = dict[int, list[int]]
+# Given two rows, the better first: whether their files show the same in every detail.
+Confirm = Callable[[int, int], bool]
+
+
+@dataclass(frozen=True)
+class _Pictures:
+    prints: Fingerprints
+    # (n, 2): width and height.
+    sizes: NDArray[np.int64]
+
+    def compare(self, one: _Rows, other: _Rows) -> tuple[NDArray[np.bool], NDArray[np.bool]]:
+        """Which pairs are copies by their fingerprints alone, and which are in doubt."""
+        first, second, sizes = self.prints[one], self.prints[other], self.sizes
+        sides = np.minimum(sizes[one], sizes[other]).min(axis=1)
+        alike = copies.are_copies(first, second, sides)
+        same_size = (sizes[one] == sizes[other]).all(axis=1)
+        may_be_screens = same_size & (sizes[one].prod(axis=1) <= SCREEN_PIXELS)
+        sure = alike & ~may_be_screens & ~copies.are_plain(first)
+        doubtful = alike & ~sure
+        doubtful[~alike] = copies.are_recoloured(first[~alike], second[~alike], sides[~alike])
+        return sure, doubtful
+
+    def distance(self, one: _Rows, other: _Rows) -> NDArray[np.floating]:
+        return np.square(self.prints[one].astype(np.float32) - self.prints[other]).mean(axis=1)
+
+
+def groups(
+    prints: Fingerprints, sizes: NDArray[np.int64], pairs: Pairs, confirm: Confirm
+) -> list[list[int]]:
+    """Rows that are copies of the first row of their group. Put the best pictures first.
+
+    `sizes` has each one's width and height. `confirm` is called from several threads.
+    """
+    pictures = _Pictures(prints, sizes)
+    links = _links(pictures, pairs)
+
+    def split(rows: list[int]) -> list[list[int]]:
+        is_series = len(rows) > LONGEST_SERIES
+        return list(_split(pictures, links, rows, (lambda *_: False) if is_series else confirm))
+
+    threads = ThreadPoolExecutor(THREADS)
+    try:
+        return list(chain.from_iterable(threads.map(split, _connected(links))))
+    finally:
+        threads.shutdown(cancel_futures=True)
+
+
+def _links(pictures: _Pictures, pairs: Pairs) -> _Links:
+    linked: list[list[int]] = []
+    doubts: defaultdict[int, list[tuple[float, int]]] = defaultdict(list)
+    for part in np.array_split(pairs, len(pairs) // CHUNK + 1):
+        sure, doubtful = pictures.compare(*part.T)
+        linked += part[sure].tolist()
+        distances = pictures.distance(*part[doubtful].T).tolist()
+        for (better, worse), distance in zip(part[doubtful].tolist(), distances, strict=True):
+            doubts[worse].append((distance, better))
+    for worse, betters in doubts.items():
+        linked += [[better, worse] for _, better in sorted(betters)[:MOST_DOUBTS]]
+    links: _Links = defaultdict(list)
+    for one, other in linked:
+        links[one].append(other)
+        links[other].append(one)
+    return links
+
+
+def _connected(links: _Links) -> Iterator[list[int]]:
+    seen: set[int] = set()
+    for first in sorted(links):
+        if first not in seen:
+            yield sorted(_reached(links, first, seen, lambda near: near))
+
+
+def _split(
+    pictures: _Pictures, links: _Links, rows: list[int], confirm: Confirm
+) -> Iterator[list[int]]:
+    """Being a copy of a copy is not enough, or a time-lapse would be one group."""
+    taken: set[int] = set()
+    for first in rows:
+
+        def copies_among(near: list[int], first: int = first) -> list[int]:
+            sure, doubtful = pictures.compare(np.full(len(near), first), np.array(near))
+            verdicts = zip(near, sure, doubtful, strict=True)
+            return [row for row, yes, maybe in verdicts if yes or (maybe and confirm(first, row))]
+
+        if first not in taken and len(group := _reached(links, first, taken, copies_among)) > 1:
+            yield group
+
+
+def _reached(
+    links: _Links, first: int, taken: set[int], admit: Callable[[list[int]], Iterable[int]]
+) -> list[int]:
+    """`first`, and the rows that links lead to through admitted rows. They are added to `taken`."""
+    found, tried, latest = [], {first}, [first]
+    while latest:
+        found += latest
+        taken.update(latest)
+        near = sorted({row for one in latest for row in links[one]} - taken - tried)
+        tried.update(near)
+        latest = list(admit(near)) if near else []
+    return found
