@@ -78,6 +78,16 @@ groups:
           summary: Listings find new images, but bucket events have stopped.
           runbook_url: '{{ or $externalLabels.docs "docs" }}/runbook.md#pixmilleventsstopped'
 
+      - alert: PixmillImagesMissing
+        expr: |
+          max(pixmill_missing_images) > 0
+        for: 10m
+        labels:
+          severity: warning
+        annotations:
+          summary: Images are missing from the bucket, and the deletion of their records is held back.
+          runbook_url: '{{ or $externalLabels.docs "docs" }}/runbook.md#pixmillimagesmissing'
+
       - alert: PixmillRedisNearlyFull
         expr: |
           max(pixmill_redis_memory_used_bytes / pixmill_redis_memory_limit_bytes) > 0.85

@@ -104,6 +104,20 @@ def load_once_there_is(gate):
     Int8Siglip.__init__ = load
 
 
+def end_batches_with(key):
+    """Raise in a step that works on the whole batch."""
+    from pixmill.pipeline import run
+
+    real = run.decode
+
+    def decode(batch, stage, files):
+        if any(item.key == key for item in files):
+            raise RuntimeError("an error that nothing expects")
+        real(batch, stage, files)
+
+    run.decode = decode
+
+
 def never_list():
     from pixmill.dispatcher import listing
 
@@ -120,5 +134,7 @@ if "PIXMILL_POOL" in os.environ:
         limit_squares(int(os.environ["SQUARES_THAT_FIT"]))
     if "SLOW_AFTER_GATE" in os.environ:
         slow_down_once_there_is(Path(os.environ["SLOW_AFTER_GATE"]))
+    if "KEY_THAT_ENDS_ITS_BATCH" in os.environ:
+        end_batches_with(os.environ["KEY_THAT_ENDS_ITS_BATCH"])
     if "LOADING_GATE" in os.environ:
         load_once_there_is(Path(os.environ["LOADING_GATE"]))

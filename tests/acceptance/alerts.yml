@@ -276,6 +276,19 @@ tests:
         eval_time: 60m
         exp_samples: []
 
+  - name: images go missing
+    interval: 30s
+    input_series:
+      - {series: 'pixmill_redis_up', values: 1x120}
+      - {series: 'pixmill_missing_images', values: 0x10 264x110}
+    promql_expr_test:
+      - expr: *firing
+        eval_time: 15m
+        exp_samples: []
+      - expr: *firing
+        eval_time: 16m
+        exp_samples: [{labels: '{alertname="PixmillImagesMissing"}', value: 1}]
+
   - name: Redis fills up
     interval: 30s
     input_series:

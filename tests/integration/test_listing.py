@@ -92,7 +92,7 @@ def test_prefixes_choose_the_images_and_narrowing_them_deletes_nothing(fleet):
 
     wide.terminate()
     fleet.dispatcher(include="photos/")
-    fleet.wait_for_counts(done=2)
+    fleet.wait_for_counts(done=1)
     fleet.app.redis.flushall()
     fleet.wait_for_counts(done=1)
     assert fleet.listing(fleet.results, "records/") == records

@@ -14,7 +14,7 @@ CAPTION = Caption(model="captioner", text="A cat.")
 
 def upload(fleet, body):
     etag = fleet.put("a.jpg", body)
-    return Source(bucket=fleet.images, key="a.jpg", etag=etag, bytes=len(body), sha256="0")
+    return Source(bucket=fleet.images, key="a.jpg", etag=etag, bytes=len(body), sha256=body.hex())
 
 
 def write(fleet, source, stage, *, over=None, ours=True, **parts):

@@ -5,18 +5,17 @@ from functools import cached_property
 from typing import TYPE_CHECKING, Any
 from urllib.parse import urlsplit
 
-from redis import Redis, RedisError
-from redis.backoff import ExponentialBackoff
+from redis import RedisError, ResponseError
 from redis.exceptions import AuthenticationError
-from redis.retry import Retry
 
-from pixmill.errors import PixmillError
+from pixmill.errors import PixmillError, redis_cause
 from pixmill.results.config import Config, new_config
 from pixmill.results.config_store import ConfigStore
 from pixmill.results.records import Records
 from pixmill.settings import Settings
 from pixmill.state.index_queue import IndexQueue
 from pixmill.state.ledger import Ledger
+from pixmill.state.server import connect
 from pixmill.state.worker_registry import WorkerRegistry
 from pixmill.storage import Bucket
 
@@ -37,7 +36,7 @@ class App:
             )
         self.settings = settings
         self.redis_url = settings.redis_url
-        self.redis = _redis(settings.redis_url)
+        self.redis = connect(settings.redis_url)
         self.namespace = f"pixmill:{settings.image_bucket}:{settings.results_bucket}:"
         self.ledger = Ledger(self.redis, self.namespace)
         self.workers = WorkerRegistry(self.redis, self.namespace)
@@ -61,7 +60,7 @@ class App:
 
     @cached_property
     def records(self) -> Records:
-        return Records(self.images, self.results)
+        return Records(self.images, self.results, lambda key: self.config().intake.covers(key))
 
     @cached_property
     def configs(self) -> ConfigStore:
@@ -92,8 +91,11 @@ class App:
                 f"Redis at {address} refuses the password in PIXMILL_REDIS_URL."
             ) from error
         except RedisError as error:
+            if redis_cause(error):
+                return  # It still serves reads, and a write says what is wrong.
+            why = error if isinstance(error, ResponseError) else type(error).__name__
             raise PixmillError(
-                f"Cannot reach Redis at {address} ({type(error).__name__}). "
+                f"Cannot reach Redis at {address} ({why}). "
                 "Check that it runs, and PIXMILL_REDIS_URL."
             ) from error
 
@@ -110,6 +112,10 @@ class App:
         self.ledger.mirror(config)
         return config
 
+    def config(self) -> Config:
+        """The one that the fleet works by. This changes nothing."""
+        return self.ledger.config() or self.stored_config()
+
     def stored_config(self) -> Config:
         """Or the one that would be stored first. This changes nothing."""
         return self.configs.read() or self.first_config()
@@ -117,16 +123,3 @@ class App:
     def first_config(self) -> Config:
         # Redis's copy is there only if the stored one was deleted under a running fleet.
         return self.ledger.config() or new_config(self.settings, since=self.images.now())
-
-
-def _redis(url: str) -> Redis:
-    try:
-        return Redis.from_url(
-            url,
-            decode_responses=True,
-            socket_connect_timeout=3,
-            socket_timeout=5,
-            retry=Retry(ExponentialBackoff(cap=0.5, base=0.1), 1),
-        )
-    except ValueError as error:
-        raise PixmillError("Bad setting PIXMILL_REDIS_URL: it is not a valid address.") from error

@@ -6,13 +6,13 @@ harms nothing, and a new upload never queues behind batches that were formed bef
 """
 
 import os
-import ssl
 
 from celery import Celery
 
 from pixmill.app import App
 from pixmill.settings import Settings
 from pixmill.stages import Queue
+from pixmill.state.server import broker_settings
 
 TASK = "pixmill.batch"
 # For a new process to import what it needs. Its models are loaded afterwards.
@@ -32,8 +32,7 @@ def celery_app(app: App) -> Celery:
     # Celery prefers these to what it is told, and they would be another program's.
     for name in [name for name in os.environ if name.startswith("CELERY_")]:
         del os.environ[name]
-    celery = Celery("pixmill", broker=app.redis_url, include=["pixmill.worker.tasks"])
-    is_tls = app.redis_url.startswith("rediss://")
+    celery = Celery("pixmill", include=["pixmill.worker.tasks"])
     celery.conf.update(
         # CUDA cannot be used after a fork.
         worker_pool_start_method="spawn",
@@ -50,7 +49,7 @@ def celery_app(app: App) -> Celery:
         worker_cancel_long_running_tasks_on_connection_loss=False,
         broker_connection_retry_on_startup=True,
         broker_connection_max_retries=None,
-        broker_use_ssl={"ssl_cert_reqs": ssl.CERT_REQUIRED} if is_tls else None,
+        **broker_settings(app.redis_url),
         broker_transport_options={
             "socket_timeout": 10,
             "socket_connect_timeout": 3,

@@ -5,13 +5,16 @@ from collections import Counter
 from collections.abc import Iterator
 
 from pydantic import BaseModel
+from redis import RedisError
 
 from pixmill.app import App
+from pixmill.errors import redis_cause
 from pixmill.results.config import Config
 from pixmill.stages import Queue, Stage
 from pixmill.state.entries import State
 from pixmill.state.index_queue import IndexQueue
 from pixmill.state.ledger import Ledger
+from pixmill.state.server import try_writing
 from pixmill.state.worker_registry import ProcessInfo, WorkerRegistry, ready
 
 INDEX_STALL_SECONDS = 60
@@ -49,8 +52,11 @@ class Status(BaseModel):
     done: int
     failed: int
     skipped: int
-    # Older or cancelled images, which wait for a `scan`.
+    # Gone from the image bucket. Their records stay until they come back, or until `prune`.
+    missing: int
+    # Older or cancelled images, which wait for a `scan`, and how many of them were cancelled.
     unscanned: int
+    cancelled: int
     stages: dict[Stage, StageStatus]
     index: IndexStatus
     rate: float | None
@@ -62,10 +68,12 @@ class Status(BaseModel):
     worker_errors: list[str]
     # Whether events or a listing may still add to `pending`.
     catching_up: bool
+    # Why Redis refuses writes. Until that is over, new images are not counted.
+    redis_error: str | None
 
     @property
     def is_idle(self) -> bool:
-        return not self.pending and not self.catching_up
+        return not self.pending and not self.catching_up and not self.redis_error
 
 
 def read_status(app: App, prefix: str = "") -> Status:
@@ -92,6 +100,8 @@ def read_status(app: App, prefix: str = "") -> Status:
         failed=total(State.FAILED),
         skipped=total(State.SKIPPED),
         unscanned=total(State.CANCELLED) + (0 if prefix else older),
+        cancelled=total(State.CANCELLED),
+        missing=total(State.MISSING),
         stages=stages,
         index=index,
         rate=pending / seconds_left if seconds_left else None,
@@ -101,7 +111,16 @@ def read_status(app: App, prefix: str = "") -> Status:
         workers=len({process.worker for process in processes}),
         worker_errors=sorted({process.error for process in processes if process.error}),
         catching_up=has_events or not is_listed or bool(will_switch and not pending),
+        redis_error=_refusal(app),
     )
+
+
+def _refusal(app: App) -> str | None:
+    try:
+        try_writing(app.redis, app.namespace)
+    except RedisError as error:
+        return redis_cause(error)
+    return None
 
 
 def follow_index(

@@ -15,6 +15,7 @@ from pixmill.cli import (
     index,
     local,
     models,
+    prune,
     reports,
     run,
     search,
@@ -34,12 +35,13 @@ app = typer.Typer(
 
 PANELS: dict[str, list[Callable[..., None]]] = {
     "On this machine": [run.run, local.up, local.down, local.env],
-    "Adding images": [
+    "Adding and removing images": [
         images.upload,
         images.scan,
         images.connect,
         images.retry,
         images.reprocess,
+        prune.prune,
     ],
     "Search and export": [search.search, index.duplicates, index.export, index.reindex],
     "Reports": [reports.status, reports.show, reports.failures, doctor.doctor],

@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 if TYPE_CHECKING:
+    from pixmill.app import App
     from pixmill.index.filters import Filters
 
 Tags = Annotated[
@@ -17,10 +18,10 @@ Until = Annotated[str, typer.Option(metavar="DATE", help="Only images taken on o
 
 
 def parse_filters(
-    image_bucket: str | None, tags: list[str] | None, prefix: str, since: str, until: str
+    app: "App", tags: list[str] | None, prefix: str, since: str, until: str
 ) -> "Filters":
     from pixmill.index.filters import Filters
     from pixmill.ingest.intake import key_or_prefix
 
-    prefix = key_or_prefix(prefix, image_bucket)
-    return Filters.parse(tags=tags or [], prefix=prefix, since=since, until=until)
+    prefix = key_or_prefix(prefix, app.settings.image_bucket)
+    return Filters.parse(tags=tags or [], prefix=prefix, since=since, until=until).within(app)

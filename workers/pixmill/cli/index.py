@@ -16,6 +16,7 @@ from pixmill.cli.filters import Since, Tags, Until, parse_filters
 from pixmill.cli.output import AsJson, count, progress, remark, report, require_writable
 from pixmill.cli.reports import Prefix
 from pixmill.errors import PixmillError
+from pixmill.stages import Stage
 
 if TYPE_CHECKING:
     from pixmill.app import App
@@ -43,7 +44,7 @@ def duplicates(
     from pixmill.search.duplicates import count_without_fingerprint, find_duplicates
 
     app = open_app()
-    filters = parse_filters(app.settings.image_bucket, tags, prefix, since, until)
+    filters = parse_filters(app, tags, prefix, since, until)
     _update_index(app)
     groups, lines = find_duplicates(Index(app), app.index_queue, filters), []
     for group in groups:
@@ -97,7 +98,8 @@ def export(
     elif as_json or (format is Format.PARQUET and sys.stdout.isatty()):
         raise PixmillError("Name a file to write the rows to.")
     app = open_app()
-    filters = parse_filters(app.settings.image_bucket, tags, prefix, since, until)
+    filters = parse_filters(app, tags, prefix, since, until)
+    unfinished = _unfinished(app)
     _update_index(app)
     has_vectors = format is not Format.CSV if vectors is None else vectors
     with _writing(out) as file, progress() as bars:
@@ -111,6 +113,10 @@ def export(
             vectors_of=app.stored_config().models if has_vectors else None,
             progress=lambda done: bars.update(bar, completed=done),
         )
+        if unfinished and out and out.is_file() and not rows:
+            raise PixmillError(f"'{out}' is left as it is: no image is ready, with {unfinished}.")
+    if unfinished:
+        remark(f"Images may be lacking, with {unfinished}. `pixmill status --wait` waits.")
     if out:
         line = f"Wrote {count(rows, 'image')} to {out}."
         report({"file": str(out), "format": format, "images": rows}, line, as_json=as_json)
@@ -129,11 +135,18 @@ def reindex(as_json: AsJson = False) -> None:
 
 def _update_index(app: "App") -> None:
     """Bring the index up to date, for a command whose answer must be complete."""
-    from pixmill.index.rebuilding import catch_up
+    from pixmill.index.completeness import require_complete
 
     with progress() as bars:
         bars.add_task("Bringing the index up to date", total=None, note="")
-        catch_up(app)
+        require_complete(app)
+
+
+def _unfinished(app: "App") -> str | None:
+    """Why there may be images that the index cannot know of yet."""
+    if pending := app.ledger.pending(Stage.ANALYZE):
+        return f"{count(pending, 'image')} still pending"
+    return None if app.ledger.last_listing()[0] else "a listing of the buckets still to end"
 
 
 @contextmanager

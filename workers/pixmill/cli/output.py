@@ -2,6 +2,7 @@
 
 import json
 import os
+import sys
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -90,3 +91,11 @@ def pace(rate: float | None, left: int) -> str:
         return ""
     speed = f"{rate:,.1f}/s" if rate >= 1 else f"{1 / rate:.1f} s each"
     return f"{speed}, about {duration(left / rate)} left" if left else speed
+
+
+def confirm(question: str) -> bool:
+    print(f"{question} [y/N] ", end="", file=sys.stderr, flush=True)
+    answer = sys.stdin.readline()
+    if not answer.endswith("\n") or not sys.stdin.isatty():
+        print(file=sys.stderr)
+    return answer.strip().lower() in ("y", "yes")

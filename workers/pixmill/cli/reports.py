@@ -34,8 +34,18 @@ def status(
 
     app = open_app(ledger_only=True)
     prefix = key_or_prefix(prefix, app.settings.image_bucket)
-    now = _wait(app, prefix) if wait else read_status(app, prefix)
+    before = read_status(app, prefix)
+    now = _wait(app, prefix) if wait else before
     report(now.model_dump(mode="json"), *_status_lines(now), as_json=as_json)
+    if wait and now.cancelled:
+        message = (
+            f"Cancelled, and not processed: {count(now.cancelled, 'image')}. "
+            "`pixmill scan` queues them again."
+        )
+        # Only if it ended the work that was waited for.
+        if now.cancelled > before.cancelled:
+            raise PixmillError(message)
+        remark(message)
 
 
 def _wait(app: "App", prefix: str) -> "Status":
@@ -89,11 +99,19 @@ def _status_lines(now: "Status") -> Iterator[str]:
         yield f"Limited to {now.rate_limit:g} images a second. `pixmill limit off` lifts that."
     if now.failed:
         yield "`pixmill failures` says what failed, and why."
+    if now.missing:
+        yield (
+            f"Missing from the bucket: {count(now.missing, 'image')}. Their records stay in case "
+            "they come back. `pixmill prune` deletes those."
+        )
     if now.unscanned:
         yield f"Waiting for a `pixmill scan`: {count(now.unscanned, 'older or cancelled object')}."
 
 
 def _blockers(now: "Status") -> Iterator[str]:
+    if now.redis_error:
+        yield f"{now.redis_error} Until then, new images are not counted."
+        return
     yield from now.worker_errors
     if now.paused:
         yield "Paused. Run `pixmill resume` to continue."
@@ -116,6 +134,8 @@ def show(
 
     app = open_app()
     key = key_or_prefix(key, app.settings.image_bucket)
+    if not app.config().intake.covers(key):
+        raise PixmillError(f"PIXMILL_INCLUDE or PIXMILL_EXCLUDE leaves out '{key}'.")
     record = app.records.read(key).record
     if record is None:
         (entry,) = app.ledger.entries([key])
@@ -129,6 +149,10 @@ def _record_lines(record: "Record") -> Iterator[str]:
     if image := record.image:
         taken = f", taken {image.taken_at}" if image.taken_at else ""
         yield f"  image    {image.format}, {image.width} x {image.height}{taken}"
+    if record.image and record.image.warning:
+        yield f"  warning  {record.image.warning}"
+    if record.missing:
+        yield "  missing  The image is gone. This record stays until `pixmill prune`."
     if record.tags:
         yield "  tags     " + ", ".join(f"{tag.label} {tag.score:.2f}" for tag in record.tags.items)
     if record.caption:

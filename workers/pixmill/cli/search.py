@@ -46,7 +46,7 @@ def search(
     if not words and like is None and not (tags or prefix or since or until):
         raise PixmillError("Say what to look for: words, --like, or a filter such as --tag.")
     paging, app = Paging(limit=limit, offset=offset), open_app()
-    filters = parse_filters(app.settings.image_bucket, tags, prefix, since, until)
+    filters = parse_filters(app, tags, prefix, since, until)
 
     from pixmill.search.searcher import Searcher
 

@@ -19,6 +19,7 @@ from pixmill.runtime.loops import wait_out
 from pixmill.state.entries import (
     NO_RECORD,
     UNKNOWN,
+    Absence,
     Entry,
     Mode,
     ObjectChange,
@@ -37,6 +38,9 @@ T = TypeVar("T")
 LEASE_SECONDS = 60
 # At most this share of the time goes on listing, however large the bucket.
 MOST_OF_THE_TIME = 0.1
+# Deletions that only a listing found are held back if they are at least so many, and are over this
+# share of the records.
+FEWEST_HELD_BACK, HELD_BACK_SHARE = 20, 0.2
 
 
 def list_if_due(app: App) -> None:
@@ -69,6 +73,9 @@ class Listing:
         self._started = app.ledger.now()
         self._images = HashedSet()
         self._records = HashedSet()
+        # How many records are of covered images, and whether any was not as the ledger expected.
+        self._record_count = 0
+        self._has_surprises = False
 
     def run(self) -> int:
         """Returns how many older images wait for a `scan`."""
@@ -76,7 +83,12 @@ class Listing:
         self._adopt_records()
         self._renew_lease(adopted=1)
         older = self._admit_images()
-        self._revisit_suspicious()
+        if absent := self._revisit_suspicious():
+            is_many = absent >= FEWEST_HELD_BACK and absent > HELD_BACK_SHARE * self._record_count
+            self._report_absent(Absence.HELD_BACK if is_many else Absence.UNLISTED)
+        if self._has_surprises:
+            # No worker wrote those records, so none has told the index.
+            self._app.index_queue.mark_unverified()
         return older
 
     def _admit_images(self) -> int:
@@ -110,12 +122,17 @@ class Listing:
 
         for page in self._renewing(self._app.records.pages(wait_out=self._wait_out)):
             self._records.add((one.key, record_mark(one.etag)) for one in page)
-            strays = self._keys_of([one.key for one in page if one.key not in expected])
+            names = [one.key for one in page if one.key not in expected]
+            strays = self._keys_of(names)
+            self._record_count += len(page) - len(names) + len(strays)
             pairs = zip(strays, self._ledger.entries(strays), strict=True)
-            unknown = [
-                key for key, one in pairs if not one or _is_new(one) or self._is_at_rest(one)
-            ]
-            self._ledger.revisit(unknown, Mode.VERIFY)
+            self._verify(
+                [key for key, one in pairs if not one or _is_new(one) or self._is_at_rest(one)]
+            )
+
+    def _verify(self, keys: list[str]) -> None:
+        self._has_surprises |= bool(keys)
+        self._ledger.revisit(keys, Mode.VERIFY)
 
     def _keys_of(self, names: list[str]) -> list[str]:
         keys = (image_key(self._bucket, name) or self._key_inside(name) for name in names)
@@ -125,21 +142,45 @@ class Listing:
         self._renew_lease()
         return self._app.records.key_of(name)
 
-    def _revisit_suspicious(self) -> None:
-        for entries in self._renewing(self._ledger.pages()):
+    def _revisit_suspicious(self) -> int:
+        """Returns how many images that have records were not listed."""
+        absent, covers, stages = 0, self._config.intake.covers, self._config.models.stages
+        for page in self._renewing(self._ledger.pages()):
+            self._ledger.forget([one.key for one in page if not covers(one.key)])
+            entries = [one for one in page if covers(one.key)]
+            gone = {one.key for one in entries if self._is_absent(one)}
+            absent += sum(one.key in gone and one.state is not State.SKIPPED for one in entries)
+            self._verify([one.key for one in entries if self._has_other_record(one)])
+            self._ledger.report_absent(
+                [one.key for one in entries if one.key in gone and one.state is State.SKIPPED],
+                Absence.UNLISTED,
+            )
+            # No worker will come for an image that waits for a stage which is off.
+            waiting = (one for one in entries if one.state is State.WAITING)
             self._ledger.revisit(
-                [one.key for one in entries if self._is_suspicious(one)], Mode.VERIFY
+                [one.key for one in waiting if one.stage not in stages], Mode.VERIFY
+            )
+        return absent
+
+    def _report_absent(self, absence: Absence) -> None:
+        covers = self._config.intake.covers
+        for page in self._renewing(self._ledger.pages()):
+            undecided = (one for one in page if one.etag != Absence.HELD_BACK and covers(one.key))
+            self._ledger.report_absent(
+                [one.key for one in undecided if self._is_absent(one)], absence
             )
 
-    def _is_suspicious(self, entry: Entry) -> bool:
-        """Whether its image was not listed, or its record is not as the last worker left it."""
-        if entry.state is State.WAITING and entry.stage not in self._config.models.stages:
-            return True  # No worker will come for it there.
-        if not self._is_at_rest(entry) or not self._config.intake.covers(entry.key):
+    def _is_absent(self, entry: Entry) -> bool:
+        """Whether its image was not listed, and has not been heard of since the listing began."""
+        is_unseen = entry.etag in (UNKNOWN, Absence.UNLISTED, Absence.HELD_BACK)
+        is_quiet = is_unseen or entry.state is State.MISSING or self._is_at_rest(entry)
+        return is_quiet and entry.key not in self._images
+
+    def _has_other_record(self, entry: Entry) -> bool:
+        """Whether its record is not as the last worker left it."""
+        if not self._is_at_rest(entry) or entry.record == UNKNOWN:
             return False
-        record = (record_key(self._bucket, entry.key), entry.record)
-        has_changed = entry.record != UNKNOWN and record not in self._records
-        return has_changed or entry.key not in self._images
+        return (record_key(self._bucket, entry.key), entry.record) not in self._records
 
     def _is_at_rest(self, entry: Entry) -> bool:
         """Whether no worker can have touched its record since this listing began."""

@@ -19,11 +19,12 @@ from pixmill.dispatcher.events import Event, MalformedEvent, parse_events
 from pixmill.dispatcher.inboxes import Inbox, RedisInbox, SqsInbox
 from pixmill.dispatcher.listing import list_if_due
 from pixmill.dispatcher.metrics import FleetCollector
-from pixmill.errors import Unavailable
+from pixmill.errors import Unavailable, redis_cause
 from pixmill.results.config import with_settings
 from pixmill.runtime.endpoints import Route, probe, serve
 from pixmill.runtime.loops import Loop, repeat, stop_signal
 from pixmill.stages import Queue, Stage
+from pixmill.state import server
 from pixmill.state.entries import Priority
 from pixmill.state.ledger import OutdatedConfig
 from pixmill.state.worker_registry import ready
@@ -103,7 +104,7 @@ class Dispatcher:
         # When this dispatcher last reached Redis, and since when without a break.
         self._last_contact = -math.inf
         self._in_contact_since = -math.inf
-        self._redis_run: str | None = None
+        self._redis_history: object = None
         # How many processes served each queue when it last ran short of messages.
         self._processes: dict[Queue, int] = {}
 
@@ -125,10 +126,12 @@ class Dispatcher:
         for other in {event.bucket for event in events} - {bucket}:
             log.warning("Passing over events of another bucket, %r.", other)
         changes = [event.change for event in events if event.bucket == bucket]
+        # A deletion also takes the record of an image that is excluded or older.
         wanted = [
             one
             for one in changes
-            if intake.covers(one.key) and intake.wants(one.key, one.time or math.inf)
+            if one.etag is None
+            or (intake.covers(one.key) and intake.wants(one.key, one.time or math.inf))
         ]
         self._ledger.admit(wanted, config, Priority.LIVE)
         self._ledger.tally_events(len(changes))
@@ -170,18 +173,19 @@ class Dispatcher:
         try:
             self._celery.send_task(TASK, kwargs={"processes": processes}, queue=queue)
         except OperationalError as error:
-            raise Unavailable(f"Cannot reach Redis: {error}") from error
+            # Or it would keep a connection to a primary that has become a replica.
+            self._celery.pool.force_close_all(close_pool=False)
+            raise Unavailable(redis_cause(error) or f"Cannot reach Redis: {error}") from error
 
     def recover(self) -> None:
         """Take back the images of dead workers, and make up for an absence of Redis."""
         lease = self._app.settings.lease_seconds
-        run = self._redis.info("server").get("run_id")
-        now = time.monotonic()
-        if run != self._redis_run or now - self._last_contact > 3:
-            # Events were lost if Redis was away, and no worker could renew its lease.
+        history, now = server.history(self._redis), time.monotonic()
+        if history != self._redis_history or now - self._last_contact > 3:
+            # Events were lost if Redis was away or refused writes, and so were renewals of leases.
             self._ledger.call_for_listing(may_lack_entries=True)
             self._app.index_queue.mark_unverified()
-            self._redis_run, self._in_contact_since = run, now
+            self._redis_history, self._in_contact_since = history, now
         self._last_contact = now
         for batch in self._ledger.recover(lapsed=now - self._in_contact_since > lease / 2):
             what = "The lease of batch %s lapsed. Its images will be tried one by one."

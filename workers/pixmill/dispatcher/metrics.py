@@ -103,6 +103,7 @@ class FleetCollector(Collector):
         status = read_status(self._app)
         yield Gauge("pixmill_workers_alive", "Workers that are alive.", status.workers)
         yield Gauge("pixmill_failed_images", "Images that are currently failed.", status.failed)
+        yield Gauge("pixmill_missing_images", "Gone, with their records kept.", status.missing)
         yield Gauge("pixmill_paused", "Whether the fleet is paused.", status.paused)
         yield Gauge("pixmill_seconds_left", "Estimated time left.", status.seconds_left)
         yield Gauge("pixmill_index_backlog", "Records in the index queue.", status.index.waiting)

@@ -7,6 +7,7 @@ from redis import RedisError
 
 from pixmill.app import App
 from pixmill.doctor.findings import Findings, Problem, ok, problem, suggesting, warning
+from pixmill.errors import redis_cause
 from pixmill.stages import Stage
 
 MIN_VERSION = (6, 2)
@@ -50,6 +51,6 @@ def _try_writing(app: App) -> None:
         app.ledger.claimable(Stage.ANALYZE)
     except RedisError as error:
         raise Problem(
-            f"Redis refuses a write or a script: {error}",
-            "Use the primary, as a user who may run scripts. If it is full, raise maxmemory.",
+            redis_cause(error) or f"Redis refuses a write or a script: {error}",
+            "Pixmill needs a primary with memory and disk to spare, and the right to run scripts.",
         ) from error

@@ -3,12 +3,15 @@
 import re
 import unicodedata
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from datetime import datetime
-from typing import Self
+from typing import TYPE_CHECKING, Self
 
 from pixmill.errors import BadRequest
 from pixmill.storage.keys import MAX_KEY_BYTES, as_key
+
+if TYPE_CHECKING:
+    from pixmill.app import App
 
 MAX_TAGS = 20
 _MOMENT = re.compile(
@@ -27,6 +30,10 @@ class Filters:
     # The start of an ISO 8601 time, such as "2014-07". Both ends are included.
     since: str = ""
     until: str = ""
+    # The fleet's key prefixes, and whether the index may still hold rows that they leave out.
+    include: tuple[str, ...] = ()
+    exclude: tuple[str, ...] = ()
+    is_scope_new: bool = False
 
     @classmethod
     def parse(
@@ -42,11 +49,24 @@ class Filters:
         wanted = tuple(folded(as_key(tag)) for tag in tags if tag.strip())
         return cls(tags=wanted, prefix=as_key(prefix), since=since, until=until)
 
+    def within(self, app: "App") -> Self:
+        """These filters, for the fleet as it is now: they also hide the keys that it excludes."""
+        scope = app.config().intake
+        # Once the index has caught up it has no such rows, and a search is quicker with no filter.
+        is_new = bool(scope.include or scope.exclude) and not app.index_queue.is_through(0)
+        return replace(
+            self, include=tuple(scope.include), exclude=tuple(scope.exclude), is_scope_new=is_new
+        )
+
     def sql(self, *others: str) -> str | None:
         """A WHERE clause for these filters and `others`. None if there are no conditions."""
         conditions = [*others, *(f"array_has(tags, {quoted(tag)})" for tag in self.tags)]
         if self.prefix:
-            conditions.append(f"starts_with(key, {quoted(self.prefix)})")
+            conditions.append(_under(self.prefix))
+        if self.is_scope_new and self.include:
+            conditions.append(_under(*self.include))
+        if self.is_scope_new and self.exclude:
+            conditions.append(f"NOT {_under(*self.exclude)}")
         if self.since:
             conditions.append(f"taken_at >= {quoted(self.since)}")
         if self.until:
@@ -66,6 +86,10 @@ def quoted(text: str) -> str:
 
 def key_in(keys: Sequence[str]) -> str:
     return f"key IN ({', '.join(map(quoted, keys))})"
+
+
+def _under(*prefixes: str) -> str:
+    return "(" + " OR ".join(f"starts_with(key, {quoted(one)})" for one in prefixes) + ")"
 
 
 def _moment(text: str) -> str:

@@ -2,8 +2,8 @@
 
 import base64
 import hashlib
-from collections import defaultdict
-from collections.abc import Sequence
+from collections import Counter, defaultdict
+from collections.abc import Mapping, Sequence
 from functools import cache, lru_cache
 
 import numpy as np
@@ -39,6 +39,7 @@ SCHEMA = pa.schema(
         ("sketch", pa.binary()),
     ]
 )
+NOT_SHOWN = {"embeddings", "fingerprint", "missing"}
 DECODED = "width IS NOT NULL"
 
 
@@ -61,7 +62,7 @@ def rows_of(records: Sequence[Stored], schema: pa.Schema = SCHEMA) -> pa.Table:
         "key": [source.key for source in sources],
         "etag": [source.etag for source in sources],
         "record_etag": [stored.etag for stored in records],
-        "record": [one.model_dump_json(exclude={"embeddings", "fingerprint"}) for one in present],
+        "record": [one.model_dump_json(exclude=NOT_SHOWN) for one in present],
         "tags": [_tags(record) for record in present],
         "taken_at": [image and image.taken_at for image in images],
         "modified": [source.modified for source in sources],
@@ -76,6 +77,12 @@ def rows_of(records: Sequence[Stored], schema: pa.Schema = SCHEMA) -> pa.Table:
     for name, column in vectors.items():
         table = table.append_column(name, column)
     return table
+
+
+def fits(schema: pa.Schema, widths: Mapping[str, int]) -> bool:
+    """Whether the column of each of these models, if it has one, is as wide as its vectors."""
+    wanted = {vector_column(model): width for model, width in widths.items()}
+    return all(one.type.list_size == wanted[one.name] for one in schema if one.name in wanted)
 
 
 def encode_rows(rows: pa.Table) -> bytes:
@@ -96,16 +103,8 @@ def _tags(record: Record) -> list[str]:
     return sorted({_folded(tag.label) for tag in record.tags.items}) if record.tags else []
 
 
-def _decoded(text: str | None) -> bytes:
-    """Empty if it is damaged, so that it cannot hold up the rows beside it."""
-    try:
-        return base64.b64decode(text or "")
-    except ValueError:
-        return b""
-
-
 def _fingerprints(records: Sequence[Record]) -> dict[str, list[bytes | None]]:
-    decoded = (_decoded(record.fingerprint) for record in records)
+    decoded = (base64.b64decode(record.fingerprint or "") for record in records)
     prints = [one if len(one) == fingerprints.BYTES else None for one in decoded]
     whole = np.frombuffer(b"".join(filter(None, prints)), np.uint8)
     sketches = iter(sketch(whole.reshape(-1, fingerprints.BYTES)))
@@ -113,22 +112,21 @@ def _fingerprints(records: Sequence[Record]) -> dict[str, list[bytes | None]]:
 
 
 def _vector_columns(records: Sequence[Record], schema: pa.Schema) -> dict[str, pa.Array]:
-    """A column that `schema` lacks is as wide as the first vector for it."""
+    """Widths can differ only while no worker has noted the model's. The most common then counts."""
     widths = {one.name: one.type.list_size for one in schema if one.name.startswith(VECTOR)}
     found: defaultdict[str, dict[int, bytes]] = defaultdict(dict)
     for row, record in enumerate(records):
         for embedding in record.embeddings or []:
-            name, data = vector_column(embedding.model), _decoded(embedding.vector)
-            if len(data) >= 2 and len(data) == 2 * widths.setdefault(name, len(data) // 2):
-                found[name][row] = data
+            found[vector_column(embedding.model)][row] = base64.b64decode(embedding.vector)
+    for name, vectors in found.items():
+        widths.setdefault(name, Counter(map(len, vectors.values())).most_common(1)[0][0] // 2)
     return {name: _column(found[name], len(records), width) for name, width in widths.items()}
 
 
 def _column(vectors: dict[int, bytes], length: int, width: int) -> pa.Array:
-    """Null in the rows that have no vector, or one that is not finite."""
-    given = np.frombuffer(b"".join(vectors.values()), STORED).reshape(-1, width)
-    is_finite = np.isfinite(given).all(axis=1)
-    rows = np.fromiter(vectors, np.intp)[is_finite]
+    """Null in the rows that have no vector of that width."""
+    rows = [row for row, data in vectors.items() if len(data) == 2 * width]
+    given = np.frombuffer(b"".join(vectors[row] for row in rows), STORED).reshape(-1, width)
     values, absent = np.zeros((length, width), np.float16), np.ones(length, bool)
-    values[rows], absent[rows] = given[is_finite], False
+    values[rows], absent[rows] = given, False
     return pa.FixedSizeListArray.from_arrays(pa.array(values.ravel()), width, mask=pa.array(absent))

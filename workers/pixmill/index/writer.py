@@ -3,7 +3,7 @@
 import logging
 import uuid
 from collections import Counter, defaultdict
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 
 import pyarrow as pa
@@ -11,11 +11,14 @@ import pyarrow.compute as pc
 
 from pixmill.errors import Unavailable
 from pixmill.index.filters import key_in
-from pixmill.index.rows import decode_rows, rows_of
+from pixmill.index.rows import decode_rows, fits, rows_of
 from pixmill.index.store import Index, Table, translating
+from pixmill.results.config import Scope
 from pixmill.results.records import Records, Stored
 from pixmill.search.thumbnails import Thumbnails
+from pixmill.state.entries import Mode
 from pixmill.state.index_queue import IndexQueue
+from pixmill.state.ledger import Ledger
 from pixmill.storage.concurrency import AT_ONCE, for_each
 
 log = logging.getLogger(__name__)
@@ -26,13 +29,23 @@ KEEP_NULLS = "null"
 
 
 class IndexWriter:
+    """A record has a row unless it is damaged, or its image is missing or excluded."""
+
     def __init__(
-        self, index: Index, queue: IndexQueue, records: Records, thumbnails: Thumbnails
+        self,
+        index: Index,
+        queue: IndexQueue,
+        ledger: Ledger,
+        records: Records,
+        thumbnails: Thumbnails,
+        scope: Callable[[], Scope],
     ) -> None:
         self._index = index
         self._queue = queue
+        self._ledger = ledger
         self._records = records
         self._thumbnails = thumbnails
+        self._scope = scope
 
     def table(self) -> Table:
         """The table in use, or an empty one if that was wiped. Needs the write lock."""
@@ -40,6 +53,14 @@ class IndexWriter:
             log.info("Starting a new search index.")
             self._index.publish(table := self._index.create())
         return table
+
+    def repair(self) -> None:
+        """Start again if a column has another width than its model's, and so lacks its vectors."""
+        widths = self._records.widths.read()
+        with self._queue.writing.held():
+            if not fits(self.table().schema, widths):
+                log.warning("The search index has a column of the wrong width. Starting a new one.")
+                self._index.publish(self._index.create())
 
     def write_batch(self, *, wait: bool) -> int:
         """Write one batch from the index queue. Returns its size."""
@@ -64,13 +85,31 @@ class IndexWriter:
         Returns why some could not be read.
         """
         rows = table.schema.empty_table() if handed is None else handed
-        records, errors = read_records(self._records, set(keys) - set(rows["key"].to_pylist()))
+        covered, given = set(filter(self._scope().covers, keys)), set(rows["key"].to_pylist())
+        if given - covered:
+            rows = _only(rows, covered)
+        records, errors = self.read(covered - given)
         if records:
             rows = _joined([rows, rows_of(records, rows.schema)])
         if readable := [key for key in keys if key not in errors]:
             with translating():
                 self._write(table, readable, rows)
         return errors
+
+    def read(self, keys: Collection[str]) -> tuple[list[Stored], dict[str, Unavailable]]:
+        """The records to make rows from, and why some could not be read."""
+        found: dict[str, Stored] = {}
+        errors: dict[str, Unavailable] = {}
+
+        async def read(key: str) -> None:
+            try:
+                found[key] = await self._records.read_async(key)
+            except Unavailable as error:
+                errors[key] = error
+
+        for_each(read, keys)
+        self._ledger.revisit([key for key, one in found.items() if one.is_damaged], Mode.VERIFY)
+        return [one for one in found.values() if one.record and not one.record.missing], errors
 
     def _handed_rows(self, taken: Mapping[str, str], schema: pa.Schema) -> pa.Table:
         keys = defaultdict(list)
@@ -92,6 +131,8 @@ class IndexWriter:
         new = {row["key"]: row for row in rows.select(versions).to_pylist()} if old else {}
         # First, as only the old rows say which thumbnails there may be.
         outdated = [row for row in old if new.get(row["key"], {}).get("etag") != row["etag"]]
+        if outdated:
+            self._queue.note_erasure()
         with ThreadPoolExecutor(AT_ONCE) as threads:
             list(threads.map(lambda row: self._thumbnails.drop(row["key"], row["etag"]), outdated))
 
@@ -106,25 +147,6 @@ class IndexWriter:
         else:
             merge = _widened(table, rows).merge_insert("key").when_matched_update_all()
             merge.when_not_matched_insert_all().execute(rows, on_bad_vectors=KEEP_NULLS)
-
-
-def read_records(
-    records: Records, keys: Collection[str]
-) -> tuple[list[Stored], dict[str, Unavailable]]:
-    """The records that there are for these images, and why some could not be read."""
-    found: list[Stored] = []
-    errors: dict[str, Unavailable] = {}
-
-    async def read(key: str) -> None:
-        try:
-            stored = await records.read_async(key)
-            if stored.record and stored.record.source.key == key:
-                found.append(stored)
-        except Unavailable as error:
-            errors[key] = error
-
-    for_each(read, keys)
-    return found, errors
 
 
 def append(table: Table, rows: pa.Table) -> None:

@@ -14,6 +14,8 @@ from pixmill.storage import Bucket, Version, WaitOut
 from pixmill.storage.keys import as_key
 from pixmill_models.formats import named_like_image
 
+NO_IMAGE = (State.SKIPPED, State.MISSING)
+
 
 @dataclass(frozen=True, kw_only=True)
 class Scanned:
@@ -136,7 +138,7 @@ def reprocess(
     ledger.revisit(keys, mode)
     count = len(keys)
     for entries in ledger.pages(prefix) if prefix is not None else ():
-        images = [entry.key for entry in entries if entry.state is not State.SKIPPED]
+        images = [entry.key for entry in entries if entry.state not in NO_IMAGE]
         ledger.revisit(images, mode)
         count += len(images)
     return count

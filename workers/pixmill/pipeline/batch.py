@@ -43,6 +43,8 @@ class Item:
     sha256: str | None = None
     # The networks' inputs, by square, and the parts of a record that decoding gives.
     squares: dict[Any, Any] | None = None
+    # For a very long image, also the squares of its parts.
+    parts: dict[Any, Any] | None = None
     facts: dict[str, Any] = field(default_factory=dict)
     # By the name of the model: those that the plan keeps, then those that were computed.
     results: dict[str, Any] = field(default_factory=dict)
@@ -57,6 +59,14 @@ class Item:
 
     def follow(self, plan: Plan) -> None:
         self.plan, self.destination, self.results = plan, plan.destination, dict(plan.keep)
+
+    def recognize_bytes(self) -> bool:
+        """Take up a record of the same bytes under another ETag, as a restored image may have."""
+        stored = self.stored.record
+        if self.record or not stored or not self.sha256 or stored.source.sha256 != self.sha256:
+            return False
+        self.record = stored
+        return True
 
     def fail(self, error: Exception) -> None:
         if isinstance(error, PixmillError | BadImage):

@@ -7,7 +7,7 @@ from pixmill.pipeline.failures import EXPECTED
 from pixmill.pipeline.plan import Destination, wait_for
 from pixmill.results.records import Superseded
 from pixmill.stages import Stage
-from pixmill.state.entries import Outcome, Priority, record_mark
+from pixmill.state.entries import UNKNOWN, Absence, Outcome, Priority, State, record_mark
 from pixmill.state.ledger import Completion
 
 POSTPONE_SECONDS = 2
@@ -32,7 +32,9 @@ def complete(batch: Batch) -> int:
             suspects.append(item.key)
 
     changed = [item for item in batch.items if item.outcome is not Outcome.UNCHANGED]
-    written = [item.stored for item in changed if item.stored.record]
+    written = [
+        item.stored for item in changed if item.stored.record and not item.stored.record.missing
+    ]
     rows = encode_rows(rows_of(written)) if written else b""
     now, late = batch.ledger.complete(
         batch.name, completed, postponed=postponed, suspects=suspects, rows=rows
@@ -49,7 +51,14 @@ def _completion(item: Item, to: Destination) -> Completion:
         state=to.state,
         stage=to.stage,
         outcome=item.outcome,
-        etag=item.version.etag if item.version else item.entry.etag,
+        etag=_etag(item, to),
         record=record_mark(item.stored.etag),
         failure=to.failure,
     )
+
+
+def _etag(item: Item, to: Destination) -> str:
+    if to.state is State.MISSING:
+        is_held_back = item.stored.record and item.stored.record.missing
+        return Absence.HELD_BACK if is_held_back else UNKNOWN
+    return item.version.etag if item.version else item.entry.etag

@@ -7,8 +7,8 @@ from pixmill.pipeline.failures import Crashed, crash_failure, log_failure
 from pixmill.pipeline.plan import Destination, Needs
 from pixmill.results.records import Superseded
 from pixmill.stages import Stage
-from pixmill.state.entries import NO_RECORD, Mode, Outcome, Priority, State, record_mark
-from pixmill.storage import Version
+from pixmill.state.entries import NO_RECORD, Absence, Mode, Outcome, Priority, State, record_mark
+from pixmill.storage import Missing, Version
 
 # If recording that an image crashed goes wrong this often too, only the ledger says so.
 FAILURE_WRITES = 5
@@ -21,7 +21,10 @@ def look_up(batch: Batch, needs: Needs) -> list[Item]:
         batch.ledger.attempt(batch.name)
     for item in batch.items:
         if not batch.intake.covers(item.key):
-            item.destination = Destination(State.GONE, needs.stage)
+            if item.entry.etag == Absence.DELETED:
+                to_read.append(item)
+            else:
+                item.destination = Destination(State.GONE, needs.stage)
         elif item.entry.tries >= settings.attempts + FAILURE_WRITES:
             failure = crash_failure(needs.stage, Crashed(settings))
             log_failure(batch, item, failure)
@@ -45,6 +48,8 @@ def look_up(batch: Batch, needs: Needs) -> list[Item]:
 async def _read(batch: Batch, item: Item) -> None:
     entry, has_no_tries_left = item.entry, item.entry.tries >= batch.settings.attempts
     item.stored = await batch.records.read_async(item.key)
+    if not batch.intake.covers(item.key):
+        raise Missing(f"{item.key} is excluded, so storage is not asked whether it was deleted.")
     record = item.stored.record
     if record and _is_just_written(item) and not has_no_tries_left:
         # No HEAD is needed. If the image has changed since, its download or a listing shows it.

@@ -1,15 +1,14 @@
-"""Storing what a batch found: results, failures, and the deletion of records."""
+"""Storing what a batch found: results and failures."""
 
-import asyncio
 import time
 from typing import Any
 
-from pixmill.pipeline.batch import NOT_STORED, Batch, Item
-from pixmill.pipeline.failures import NotAnImage, failure_of, log_failure
+from pixmill.pipeline.batch import Batch, Item
+from pixmill.pipeline.deletion import drop_records
+from pixmill.pipeline.failures import failure_of, log_failure
 from pixmill.pipeline.plan import Destination, Needs, destination
-from pixmill.results.records import Failure, Record, Source
+from pixmill.results.records import Failure, Record, Source, restated
 from pixmill.state.entries import Outcome, State
-from pixmill.storage import Missing, Unlisted
 
 
 def write(batch: Batch, needs: Needs) -> None:
@@ -17,10 +16,15 @@ def write(batch: Batch, needs: Needs) -> None:
     if batch.is_lost:
         return
     failures = {item: one for item in batch.items if (one := failure_of(batch, needs, item))}
+    finished = {item: item.destination for item in batch.items if _is_outdated(batch, item)}
 
     async def store(item: Item) -> None:
         if failure := failures.get(item):
             await _write_failure(batch, needs, item, failure)
+        elif item in finished and item.record:
+            record = restated(item.record, await _source(batch, item))
+            item.stored = await batch.records.replace(record, over=item.stored)
+            item.destination, item.outcome = finished[item], Outcome.RESTORED
         elif item.plan:
             record = await _write(batch, needs, item, item.facts | needs.parts(item.results))
             item.destination, item.outcome = (
@@ -30,8 +34,19 @@ def write(batch: Batch, needs: Needs) -> None:
 
     until = time.monotonic() + batch.settings.time_limit / 4
     computed = [item for item in batch.items if item.plan and not (item.error or item.destination)]
-    batch.request(store, [*computed, *failures], until=until)
-    _drop_records(batch, needs, until)
+    for item in finished:
+        item.destination = None
+    batch.request(store, [*computed, *finished, *failures], until=until)
+    drop_records(batch, needs, until)
+
+
+def _is_outdated(batch: Batch, item: Item) -> bool:
+    """Whether its record has all the results, but from before the image was restored."""
+    if not (item.destination and item.record and item.version):
+        return False
+    source = item.record.source
+    is_same = (source.bucket, source.etag) == (batch.images.name, item.version.etag)
+    return bool(item.record.missing) or not is_same
 
 
 async def _write_failure(batch: Batch, needs: Needs, item: Item, failure: Failure) -> None:
@@ -42,17 +57,8 @@ async def _write_failure(batch: Batch, needs: Needs, item: Item, failure: Failur
 
 async def _write(batch: Batch, needs: Needs, item: Item, parts: dict[str, Any]) -> Record:
     started = time.perf_counter()
-    version = item.version = item.version or await batch.images.version_async(item.key)
-    source = Source(
-        bucket=batch.images.name,
-        key=item.key,
-        etag=version.etag,
-        bytes=version.size,
-        sha256=item.sha256,
-        modified=time.strftime("%Y-%m-%dT%H:%M:%SZ", time.gmtime(version.modified)),
-    )
     item.stored = await batch.records.write(
-        source,
+        await _source(batch, item),
         needs.stage,
         parts,
         over=item.stored,
@@ -63,20 +69,15 @@ async def _write(batch: Batch, needs: Needs, item: Item, parts: dict[str, Any]) 
     return item.stored.record
 
 
-def _drop_records(batch: Batch, needs: Needs, until: float) -> None:
-    """Those of images that are gone, or are no longer images."""
-    items = [item for item in batch.items if isinstance(item.error, Missing | NotAnImage)]
-    held = batch.ledger.held(batch.name) if any(item.stored.etag for item in items) else set()
-
-    async def drop(item: Item) -> None:
-        record, is_gone = item.stored.record, isinstance(item.error, Missing)
-        # Only a listing reported it missing, so keep the results.
-        is_kept = isinstance(item.error, Unlisted) and record and record.embeddings
-        outcome = Outcome.UNCHANGED if is_gone else Outcome.SKIPPED
-        if item.stored.etag and item.key in held and not is_kept:
-            await asyncio.to_thread(batch.records.delete, item.key)
-            item.stored, outcome = NOT_STORED, Outcome.DELETED if is_gone else outcome
-        item.destination = Destination(State.GONE if is_gone else State.SKIPPED, needs.stage)
-        item.outcome = outcome
-
-    batch.request(drop, items, until=until)
+async def _source(batch: Batch, item: Item) -> Source:
+    version = item.version = item.version or await batch.images.version_async(item.key)
+    modified = time.strftime("%Y-%m-%dT%H:%M:%SZ", time.gmtime(version.modified))
+    return Source(
+        bucket=batch.images.name,
+        key=item.key,
+        etag=version.etag,
+        bytes=version.size,
+        sha256=item.sha256,
+        # A version that was taken from the record has no time.
+        modified=modified if version.modified else None,
+    )

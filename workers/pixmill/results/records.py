@@ -1,15 +1,18 @@
 """The record: what is known of one version of one image. docs/record.md describes it."""
 
 import asyncio
+import base64
 import logging
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass
-from typing import Any, get_args
+from typing import Annotated, Any, get_args
 
-from pydantic import BaseModel, ConfigDict, Field, ValidationError
+from pydantic import BaseModel, ConfigDict, Field, FiniteFloat, ValidationError
 
 from pixmill.errors import PixmillError, Unavailable
+from pixmill.results.vectors import check_vector
+from pixmill.results.widths import Widths
 from pixmill.storage import Bucket, Conflict, Missing, RefusalCode, Refused, Version, WaitOut
 from pixmill.storage.concurrency import run
 from pixmill.storage.keys import hashed_prefix, image_key, mirrored_prefix, record_key
@@ -21,6 +24,8 @@ FORMAT = 1
 CRASHED = "crashed"
 # Every code that this release gives a failure.
 ERROR_CODES: list[str] = sorted({*get_args(BadImageCode), *get_args(RefusalCode), CRASHED})
+
+Side = Annotated[int, Field(ge=1, lt=2**31)]
 
 
 class Part(BaseModel):
@@ -43,7 +48,7 @@ class Source(Part):
     bucket: str
     key: str
     etag: str
-    bytes: int
+    bytes: int = Field(ge=0, lt=2**63)
     # None if the image failed before it was read whole.
     sha256: str | None = None
     # When it was written to the bucket, as in "2024-07-12T16:03:11Z".
@@ -52,13 +57,13 @@ class Source(Part):
 
 class ImageFacts(Part):
     format: str
-    width: int
-    height: int
+    width: Side
+    height: Side
     taken_at: str | None
     # What is wrong with a file that could be read all the same.
     warning: str | None = Field(None, exclude_if=lambda warning: warning is None)
     # Both are absent until the image is analyzed by a release that measures them.
-    sharpness: float | None = Field(None, exclude_if=lambda sharpness: sharpness is None)
+    sharpness: FiniteFloat | None = Field(None, exclude_if=lambda sharpness: sharpness is None)
     blank: bool | None = Field(None, exclude_if=lambda blank: blank is None)
 
 
@@ -66,11 +71,13 @@ class Embedding(Part):
     model: str
     # Base64 of little-endian float16.
     vector: str
+    # The vectors of a very long image's parts, in order. `vector` is then pooled from them.
+    parts: list[str] | None = Field(None, exclude_if=lambda parts: parts is None)
 
 
 class Tag(Part):
     label: str
-    score: float
+    score: FiniteFloat
 
 
 class Tags(Part):
@@ -103,6 +110,17 @@ class Record(Part):
     # The last caption of each other model, so that switching back to one costs nothing.
     replaced_captions: list[Caption] | None = None
     error: Failure | None = None
+    # Set while the image is gone, and its deletion is held back.
+    missing: bool | None = None
+
+    def check(self, widths: Mapping[str, int]) -> None:
+        """Raise ValueError for what the fields' types let through, but nothing could use."""
+        if self.embeddings and not self.image:
+            raise ValueError("it has a vector, but not the image's size")
+        for embedding in self.embeddings or []:
+            for vector in (embedding.vector, *(embedding.parts or [])):
+                check_vector(vector, widths.get(embedding.model))
+        base64.b64decode(self.fingerprint or "", validate=True)
 
     def embedding_by(self, model: str) -> Embedding | None:
         return next((item for item in self.embeddings or [] if item.model == model), None)
@@ -144,15 +162,22 @@ class Stored:
     # The ETag of the record's object, for a conditional write.
     etag: str | None = None
 
+    @property
+    def is_damaged(self) -> bool:
+        return self.etag is not None and self.record is None
+
 
 class Superseded(PixmillError):
     """A result is no longer wanted: its image has changed, or another worker holds it."""
 
 
 class Records:
-    def __init__(self, images: Bucket, results: Bucket) -> None:
+    def __init__(self, images: Bucket, results: Bucket, covers: Callable[[str], bool]) -> None:
+        """`covers` says whether a key is included, and not excluded."""
         self._images = images
         self._results = results
+        self._covers = covers
+        self.widths = Widths(images, results)
 
     def name_of(self, key: str) -> str:
         """The key of the image's record in the results bucket."""
@@ -165,7 +190,8 @@ class Records:
         return await self._read(self.name_of(key))
 
     def existing(self, key: str) -> Record:
-        if record := self.read(key).record:
+        """For whatever shows a record or its image to a user. An excluded key has none."""
+        if self._covers(key) and (record := self.read(key).record):
             return record
         raise Missing(f"There is no record for '{key}'.")
 
@@ -178,7 +204,23 @@ class Records:
                 version, body = await self._results.read_async(name)
         except Missing:
             return Stored()
-        return Stored(record=_parse(name, bytes(body or b"")), etag=version.etag)
+        try:
+            return Stored(record=await self._parse(name, bytes(body or b"")), etag=version.etag)
+        except ValueError as error:
+            why = error.errors()[0]["msg"] if isinstance(error, ValidationError) else error
+            log.warning("The record %r is damaged, and counts as absent: %s.", name, why)
+            return Stored(etag=version.etag)
+
+    async def _parse(self, name: str, body: bytes) -> Record:
+        """Every record that is read passes through here, so no other code checks one."""
+        Versioned.require(body, most=FORMAT, name=name)
+        record = Record.model_validate_json(body)
+        if self.name_of(record.source.key) != name:
+            raise ValueError("it is the record of another key")
+        with _own_bucket():
+            widths = await self.widths.including([one.model for one in record.embeddings or []])
+        record.check(widths)
+        return record
 
     def pages(self, *, wait_out: WaitOut | None = None) -> Iterator[list[Version]]:
         """Every record's object, unread."""
@@ -194,8 +236,7 @@ class Records:
         except Unavailable as error:
             log.warning("Passing over a record until the next time: %s", error)
             return None
-        is_ours = record and self.name_of(record.source.key) == name
-        return record.source.key if record and is_ours else None
+        return record.source.key if record else None
 
     async def write(
         self,
@@ -208,15 +249,15 @@ class Records:
     ) -> Stored:
         """Put `parts` in the record of `source`, which was `over` when last read or known.
 
-        Results merge only into a record of the same image version. Another version's record is
-        replaced whole, and only by the version that the image bucket holds now.
+        Results merge only into a record of the same bytes. Another version's record is
+        replaced, and only by the version that the image bucket holds now.
         """
         while True:
             record = over.record
             if record and record.source.etag != source.etag:
                 if (await self._images.version_async(source.key)).etag != source.etag:
                     raise Superseded(f"{source.key} has changed.")
-                record = None
+                record = record if source.sha256 and source.sha256 == record.source.sha256 else None
             merged = _merged(record, source, stage, parts)
             try:
                 return Stored(record=merged, etag=await self._put(merged, replacing=over.etag))
@@ -226,11 +267,17 @@ class Records:
                 if not await asyncio.to_thread(still_ours):
                     raise Superseded(f"Another worker holds {source.key}.") from None
 
+    async def replace(self, record: Record, *, over: Stored) -> Stored:
+        """Raises `Conflict` if the stored record is no longer `over`."""
+        return Stored(record=record, etag=await self._put(record, replacing=over.etag))
+
     def delete(self, key: str) -> None:
         with _own_bucket():
             self._results.delete(self.name_of(key))
 
     async def _put(self, record: Record, *, replacing: str | None) -> str:
+        # What would count as damaged when it is read would be computed again for ever.
+        record.check({})
         name = self.name_of(record.source.key)
         with _own_bucket():
             return await self._results.write_async(name, record.as_bytes(), replacing=replacing)
@@ -239,11 +286,20 @@ class Records:
 def _merged(record: Record | None, source: Source, stage: str, parts: dict[str, Any]) -> Record:
     if record is None:
         return Record(source=source, **parts)
-    # An image that failed before it was read whole has no digest yet.
-    sha256 = source.sha256 or record.source.sha256
-    return record.merged(
-        stage, parts | {"source": record.source.model_copy(update={"sha256": sha256})}
-    )
+    return restated(record, source).merged(stage, parts)
+
+
+def restated(record: Record, source: Source) -> Record:
+    """`record`, for the same bytes as the image bucket holds them now."""
+    old = record.source
+    update = {
+        "bucket": source.bucket,
+        "etag": source.etag,
+        # An image that failed before it was read whole has no digest yet.
+        "sha256": source.sha256 or old.sha256,
+        "modified": old.modified if old.modified and old.etag == source.etag else source.modified,
+    }
+    return record.model_copy(update={"source": old.model_copy(update=update), "missing": None})
 
 
 @contextmanager
@@ -253,11 +309,3 @@ def _own_bucket() -> Iterator[None]:
         yield
     except Refused as error:
         raise Unavailable(str(error)) from error
-
-
-def _parse(name: str, body: bytes) -> Record | None:
-    try:
-        Versioned.require(body, most=FORMAT, name=name)
-        return Record.model_validate_json(body)
-    except ValidationError:
-        return None

@@ -50,6 +50,24 @@ class Loop:
     failures: int = 0
 
 
+class PeriodicTask:
+    """Work that is repeated, but never takes more than a `share` of the time."""
+
+    def __init__(self, every: float, *, ago: float = 0, share: float = 0.02) -> None:
+        """It was last done `ago` seconds before now."""
+        self._every = every
+        self._share = share
+        self._due = time.monotonic() + every - ago
+
+    def do_if_due(self, work: Callable[[], None]) -> None:
+        if (started := time.monotonic()) >= self._due:
+            try:
+                work()
+            finally:
+                took = time.monotonic() - started
+                self._due = started + took + max(self._every, took / self._share - took)
+
+
 def repeat(name: str, step: Callable[[], object], *, every: float) -> Loop:
     """Call `step` in a thread for as long as the process lives. If it returns True, do not wait."""
     loop = Loop(name=name)

@@ -62,11 +62,10 @@ def export(
 
     def tables() -> Iterator[pa.Table]:
         nonlocal done
-        with index_queue.reading() as renew:
+        with index_queue.reading():
             for batch in _batches(index, filters, models.values()):
                 yield _table(batch, models)
                 progress(done := done + len(batch))
-                renew()
 
     WRITERS[format](file, schema, tables())
     return done

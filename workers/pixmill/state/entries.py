@@ -11,6 +11,17 @@ UNKNOWN = "-"
 NO_RECORD = "none"
 
 
+class Absence(StrEnum):
+    """In place of an entry's ETag: what is to become of the record, if the image is gone."""
+
+    # An event or a person says that it was deleted.
+    DELETED = "-deleted"
+    # A listing lacked it and few others. The record is deleted, unless it is held back already.
+    UNLISTED = "-unlisted"
+    # A listing lacked it and many others. The record is marked as missing, and stays.
+    HELD_BACK = "-held"
+
+
 class State(StrEnum):
     WAITING = "waiting"
     HELD = "held"
@@ -20,6 +31,8 @@ class State(StrEnum):
     SKIPPED = "skipped"
     # Unfinished, and waiting for a `scan`.
     CANCELLED = "cancelled"
+    # Gone from the image bucket, but its record stays until a listing or a person decides.
+    MISSING = "missing"
     # Deleted from the image bucket. An entry in this state is removed.
     GONE = "gone"
 
@@ -58,6 +71,8 @@ class Outcome(StrEnum):
     FAILED = "failed"
     SKIPPED = "skipped"
     DELETED = "deleted"
+    # The image is gone, and its record was marked as missing.
+    MISSING = "missing"
     # A result that was kept came back into use, so no model ran.
     RESTORED = "restored"
     # A vector that is out of use was dropped from the record, and no model ran.
@@ -83,7 +98,7 @@ class Entry:
     time: float
     # The mark of its record as the last worker left it, or UNKNOWN, or NO_RECORD.
     record: str
-    # The version last heard of. Only the image bucket knows the current one.
+    # The version last heard of, which may not be the current one. Or UNKNOWN, or an `Absence`.
     etag: str
 
     @classmethod

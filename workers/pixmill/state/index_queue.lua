@@ -10,6 +10,7 @@
 --                                 compared: when the index was last compared with the records
 --                                 epoch: a token that is dropped when the index is marked unverified
 --                                 needs_purge: 1 while its files may hold deleted or replaced rows
+--                                 erasure: a token that changes when an image's row is to be erased
 --
 -- Handed rows only save a read of the records, so they may expire, or be left out for lack of room.
 

@@ -1,27 +1,29 @@
 """What Redis knows of the index. `index_queue.lua` maps the queue's keys. There are also:
 
-index:error        string  why the last update failed
-index:readers      zset    long readers of the table, by when they are given up on
-index:writing      string  the lock on changing the table
-index:maintenance  string  the lock on its maintenance
+index:error         string  why the last update failed
+index:readers       zset    a shared lock: long readers of the table, for whom old versions stay
+index:rebuilds      zset    a shared lock: rebuilds, whose tables stay
+index:writing       string  the lock on changing the table
+index:maintenance   string  the lock on its maintenance
+index:verification  string  the lock on comparing it with the records
 
 Times are milliseconds by Redis's clock.
 """
 
 import uuid
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import AbstractContextManager, contextmanager
 from typing import Any
 
 from pydantic_core import from_json
 from redis import Redis
 from redis.client import NEVER_DECODE
 
-from pixmill.state.lock import RedisLock
+from pixmill.state.lock import RedisLock, SharedLock
 from pixmill.state.script import Script
 
-# A reader that makes no progress for this long no longer keeps old versions from being pruned.
-READER_SECONDS = 3600
+# A reader or a rebuild that was killed keeps old files for this long.
+READER_SECONDS = 180
 ERROR_SECONDS = 30
 
 
@@ -33,6 +35,9 @@ class IndexQueue:
         self._state = f"{namespace}index"
         self.writing = RedisLock(redis, f"{self._state}:writing", seconds=lease)
         self.maintenance = RedisLock(redis, f"{self._state}:maintenance", seconds=lease)
+        self.verification = RedisLock(redis, f"{self._state}:verification", seconds=lease)
+        self.readers = SharedLock(redis, f"{self._state}:readers", seconds=READER_SECONDS)
+        self.rebuilds = SharedLock(redis, f"{self._state}:rebuilds", seconds=READER_SECONDS)
 
     def now_ms(self) -> int:
         seconds, microseconds = self._redis.time()
@@ -106,6 +111,15 @@ class IndexQueue:
     def mark_unverified(self) -> None:
         self._call("index_unverified")
 
+    def note_erasure(self) -> None:
+        """Call with the write lock, before removing the row of a deleted or overwritten image."""
+        self._redis.hset(self._state, "erasure", uuid.uuid4().hex)
+
+    def last_erasure(self) -> str:
+        """A token that changes with each erasure, and with a wipe of Redis."""
+        self._redis.hsetnx(self._state, "erasure", uuid.uuid4().hex)
+        return str(self._redis.hget(self._state, "erasure"))
+
     def needs_purge(self) -> bool:
         return bool(self._redis.hget(self._state, "needs_purge") == "1")
 
@@ -119,20 +133,6 @@ class IndexQueue:
     def set_error(self, error: str) -> None:
         self._redis.set(f"{self._state}:error", error, ex=ERROR_SECONDS)
 
-    @contextmanager
-    def reading(self) -> Iterator[Callable[[], None]]:
-        """Keep old versions of the table. Call what this yields as the reading goes on."""
-        key, name = f"{self._state}:readers", uuid.uuid4().hex
-
-        def renew() -> None:
-            self._redis.zadd(key, {name: self.now_ms() + 1000 * READER_SECONDS})
-
-        renew()
-        try:
-            yield renew
-        finally:
-            self._redis.zrem(key, name)
-
-    def is_being_read(self) -> bool:
-        self._redis.zremrangebyscore(f"{self._state}:readers", 0, self.now_ms())
-        return bool(self._redis.exists(f"{self._state}:readers"))
+    def reading(self) -> AbstractContextManager[None]:
+        """Keep old versions of the table."""
+        return self.readers.held()

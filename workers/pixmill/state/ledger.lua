@@ -21,7 +21,7 @@
 
 local PRIORITIES = {'suspect', 'live', 'backfill'}
 -- As in entries.py.
-local UNKNOWN, NO_RECORD, VERIFY = '-', 'none', 'look'
+local UNKNOWN, NO_RECORD, VERIFY, DELETED = '-', 'none', 'look', '-deleted'
 local PATTERN = '^' .. string.rep('(%S+) ', 10) .. '(.*)$'
 
 local digest, since, paused, rate, sweep, adopted = unpack(
@@ -124,6 +124,7 @@ end
 local function is_stale(entry)
   local unstarted = entry.state == 'waiting' and entry.stage == 'analyze'
   return entry.digest ~= digest and not unstarted and entry.state ~= 'skipped'
+    and entry.state ~= 'missing'
 end
 
 local function is_taken_in(entry)

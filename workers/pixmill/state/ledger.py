@@ -13,7 +13,16 @@ from redis import Redis
 from pixmill.results.config import Config
 from pixmill.results.records import Failure
 from pixmill.stages import Stage
-from pixmill.state.entries import UNKNOWN, Entry, Mode, ObjectChange, Outcome, Priority, State
+from pixmill.state.entries import (
+    UNKNOWN,
+    Absence,
+    Entry,
+    Mode,
+    ObjectChange,
+    Outcome,
+    Priority,
+    State,
+)
 from pixmill.state.script import Script
 
 PAGE = 1000
@@ -72,7 +81,8 @@ class Ledger:
         known_only: bool = False,
     ) -> tuple[int, int]:
         """Returns how many now need work, and how many new ones `known_only` left out."""
-        keys, etags = [one.key for one in changes], [one.etag or UNKNOWN for one in changes]
+        keys = [one.key for one in changes]
+        etags = [one.etag or Absence.DELETED for one in changes]
         times = [str(_ms(one.time)) if one.time else "" for one in changes]
         since = config.intake.since
         counts = self._call("admit", since, priority, int(known_only), keys, etags, times)
@@ -83,6 +93,14 @@ class Ledger:
     def revisit(self, keys: Sequence[str], mode: Mode) -> None:
         if keys:
             self._call("revisit", mode, list(keys))
+
+    def report_absent(self, keys: Sequence[str], absence: Absence) -> None:
+        if keys:
+            self._call("report_absent", absence, list(keys))
+
+    def forget(self, keys: Sequence[str]) -> None:
+        if keys:
+            self._call("forget", list(keys))
 
     def tally_events(self, count: int) -> None:
         if count:

@@ -1,15 +1,19 @@
-"""A distributed lock, for work that only one process in the fleet may do at a time."""
+"""Locks in Redis. Each is renewed while it is held, and expires when its holder dies."""
 
 import threading
+import uuid
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
+from typing import Any
 
 from redis import Redis, RedisError
 from redis.exceptions import LockError
 
+SHARED_RENEWAL_SECONDS = 2
+
 
 class RedisLock:
-    """A lock in Redis. It is renewed while it is held, and expires when its holder dies."""
+    """For work that only one process in the fleet may do at a time."""
 
     def __init__(self, redis: Redis, key: str, *, seconds: float) -> None:
         self._redis = redis
@@ -42,3 +46,42 @@ class RedisLock:
             done.set()
             with suppress(LockError, RedisError):
                 lock.release()
+
+
+class SharedLock:
+    """Any number of processes may hold it. It is taken again after an outage or a wipe."""
+
+    def __init__(self, redis: Redis, key: str, *, seconds: float) -> None:
+        self._redis: Any = redis
+        self._key = key
+        self._seconds = seconds
+
+    def is_held(self) -> bool:
+        self._redis.zremrangebyscore(self._key, 0, self._now_ms())
+        return bool(self._redis.exists(self._key))
+
+    @contextmanager
+    def held(self) -> Iterator[None]:
+        name, done = uuid.uuid4().hex, threading.Event()
+
+        def take() -> None:
+            self._redis.zadd(self._key, {name: self._now_ms() + 1000 * self._seconds})
+
+        def renew() -> None:
+            while not done.wait(SHARED_RENEWAL_SECONDS):
+                with suppress(RedisError):
+                    take()
+
+        take()
+        renewing = threading.Thread(target=renew, name="Renewing", daemon=True)
+        renewing.start()
+        try:
+            yield
+        finally:
+            done.set()
+            renewing.join()
+            with suppress(RedisError):
+                self._redis.zrem(self._key, name)
+
+    def _now_ms(self) -> int:
+        return int(self._redis.time()[0] * 1000)

@@ -10,7 +10,7 @@ function ops.admit(their_since, priority, known_only, keys, etags, times)
   for i, entry in ipairs(entries) do
     local etag, time = etags[i], times[i] ~= '' and tonumber(times[i]) < now and times[i] or NOW
     -- Neither a listing of older images nor a deletion (of an old version, say) takes an image in.
-    local takes_in = known_only ~= '1' and etag ~= UNKNOWN
+    local takes_in = known_only ~= '1' and etag ~= DELETED
     local mode = (takes_in or is_taken_in(entry)) and 'work' or VERIFY
     if known_only == '1' and (not entry.state or entry.state == 'cancelled') then
       left_out = left_out + (entry.state and 0 or 1)
@@ -18,7 +18,7 @@ function ops.admit(their_since, priority, known_only, keys, etags, times)
       start(entry, priority, mode, time, etag)
       if takes_in then entry.record = NO_RECORD end
       admitted = admitted + 1
-    elseif etag == UNKNOWN or etag ~= entry.etag or is_stale(entry)
+    elseif etag == DELETED or etag ~= entry.etag or is_stale(entry)
         or (takes_in and not is_taken_in(entry)) then
       restart(entry, priority, mode, time, etag)
       admitted = admitted + 1
@@ -37,12 +37,40 @@ function ops.revisit(mode, keys)
   save(entries)
 end
 
+-- Has a worker check that these images are gone. `absence` says what then becomes of their records.
+function ops.report_absent(absence, keys)
+  local entries = load(cjson.decode(keys))
+  for _, entry in ipairs(entries) do
+    if not (is_pending(entry) and entry.etag == DELETED) then
+      entry.etag = absence
+      revisit(entry, VERIFY)
+    end
+  end
+  save(entries)
+end
+
+-- Drops the entries of excluded keys, but for those that a worker holds or is to delete.
+function ops.forget(keys)
+  local entries = load(cjson.decode(keys))
+  for _, entry in ipairs(entries) do
+    if entry.state and entry.state ~= 'held' and not (is_pending(entry) and entry.etag == DELETED) then
+      entry.state, entry.is_changed = nil, true
+    end
+  end
+  save(entries)
+end
+
 -- Drops the work that these images still need, as a part of the sweep `token`.
 function ops.cancel(token, keys)
   if token ~= sweep then return end
   local entries, held, cancelled = load(cjson.decode(keys)), {}, 0
   for _, entry in ipairs(entries) do
-    if entry.state and entry.state ~= 'cancelled' and (is_pending(entry) or is_stale(entry)) then
+    local is_unfinished = entry.state and entry.state ~= 'cancelled' and (is_pending(entry) or is_stale(entry))
+    if is_unfinished and entry.etag == DELETED then
+      -- A deletion is not cancelled. If the image is there after all, no model runs.
+      entry.mode, entry.is_changed = VERIFY, true
+      if entry.state == 'held' then entry.again = '1' end
+    elseif is_unfinished then
       if entry.state == 'held' then append(held, entry.key) end
       if entry.record == NO_RECORD then entry.record = UNKNOWN end
       entry.state, entry.mode, entry.again, entry.time = 'cancelled', 'work', '0', NOW
@@ -72,7 +100,7 @@ function ops.demote(stage)
 end
 
 -- Copies the stored config, unless this copy is newer. A change of `scope` calls for a listing, and
--- one of `coverage` may bring in images that have records from earlier.
+-- one of `coverage` changes which records count, in the index too.
 -- A new `since` means a cancel, which halts all work until a sweep has met every entry.
 function ops.mirror(revision, config, new_digest, new_since, new_paused, new_rate, scope, coverage)
   local old_revision, old_scope, old_coverage =
@@ -81,6 +109,7 @@ function ops.mirror(revision, config, new_digest, new_since, new_paused, new_rat
   redis.call('HSET', ns .. 'control', 'revision', revision, 'config', config, 'plan', new_digest,
              'since', new_since, 'paused', new_paused, 'rate', new_rate, 'scope', scope,
              'coverage', coverage)
+  if coverage ~= old_coverage then ops.index_unverified() end
   if scope ~= old_scope or coverage ~= old_coverage then
     ops.call_for_listing(coverage ~= old_coverage and '1')
   end

@@ -1,10 +1,11 @@
 """Which worker processes are alive. Each reports itself to Redis every few seconds."""
 
 from collections.abc import Iterable
+from contextlib import suppress
 from typing import Any
 
 from pydantic import BaseModel, ConfigDict
-from redis import Redis
+from redis import Redis, RedisError
 
 from pixmill.stages import Queue, Stage
 
@@ -32,7 +33,7 @@ class ProcessInfo(BaseModel):
     models_digest: str | None = None
     # Why it cannot load them.
     error: str | None = None
-    # Measured over its recent batches.
+    # Measured over its recent batches. None if those say nothing of the images to come.
     seconds_per_image: float | None = None
     # When it last reported, by Redis's clock.
     seen: float = 0
@@ -53,9 +54,10 @@ class WorkerRegistry:
         self._redis.hset(self._key, process.name, seen.model_dump_json())
 
     def alive(self) -> list[ProcessInfo]:
-        (now, _), texts = self._redis.pipeline().time().hvals(self._key).execute()
+        (now, _), texts = self._redis.pipeline(transaction=False).time().hvals(self._key).execute()
         processes = [ProcessInfo.model_validate_json(text) for text in texts]
-        self.forget([process for process in processes if now - process.seen > SILENCE_SECONDS])
+        with suppress(RedisError):  # One that refuses writes must still give the status.
+            self.forget([one for one in processes if now - one.seen > SILENCE_SECONDS])
         return [process for process in processes if now - process.seen <= SILENCE_SECONDS]
 
     def forget(self, processes: list[ProcessInfo]) -> None:

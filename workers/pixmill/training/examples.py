@@ -11,6 +11,7 @@ from unicodedata import normalize
 from pixmill.app import App
 from pixmill.errors import PixmillError
 from pixmill.ingest.intake import key_or_prefix
+from pixmill.results.config import Scope
 from pixmill.results.records import Record, Records
 from pixmill.results.vectors import decode_vector
 from pixmill.storage import Bucket, Missing, Refused
@@ -73,13 +74,12 @@ def _known(record: Record) -> Known | None:
 def find_examples(app: App | None, file: LabelFile, context: Context) -> list[Labelled]:
     """With no `app`, only local files are found."""
     has_records = bool(app and next(app.results.pages(mirrored_prefix(app.images.name))))
+    scope = app.stored_config().intake if app else None
 
     def find(example: Example) -> Source | None:
         if path := _local_path(example.image, file.folders):
             return Uploaded(path, app.records) if app and has_records else File(path)
-        return (
-            _object(app.images, app.records, app.settings.max_bytes, example.image) if app else None
-        )
+        return _object(app, scope, example.image) if app and scope else None
 
     with ThreadPoolExecutor(THREADS) as threads:
         try:
@@ -106,15 +106,15 @@ def _local_path(name: str, folders: tuple[Path, ...]) -> Path | None:
     return next(filter(os.path.isfile, paths), None)
 
 
-def _object(images: Bucket, records: Records, max_bytes: int, name: str) -> Object | None:
-    key = key_or_prefix(name, images.name)
+def _object(app: App, scope: Scope, name: str) -> Object | None:
+    key = key_or_prefix(name, app.images.name)
+    if not 0 < len(key.encode()) <= MAX_KEY_BYTES or not scope.covers(key):
+        return None
     try:
-        is_legal = 0 < len(key.encode()) <= MAX_KEY_BYTES
-        return (
-            Object(images, records, max_bytes, key, images.version(key).etag) if is_legal else None
-        )
+        etag = app.images.version(key).etag
     except Missing:
         return None
+    return Object(app.images, app.records, app.settings.max_bytes, key, etag)
 
 
 @dataclass(frozen=True)
@@ -131,7 +131,7 @@ def captioned_records(
     app: App, prefix: str, *, most: int, seed: int, context: Context
 ) -> list[Labelled]:
     """Images under `prefix` with the captions in their records, but none that an LSTM wrote."""
-    bucket = app.images.name
+    bucket, scope = app.images.name, app.stored_config().intake
     names = [
         version.key
         for root in (mirrored_prefix(bucket) + prefix, hashed_prefix(bucket))
@@ -143,10 +143,9 @@ def captioned_records(
     with ThreadPoolExecutor(THREADS) as threads:
         for start in range(0, len(names), PAGE):
             for stored in threads.map(app.records.read_named, names[start : start + PAGE]):
-                if stored.record and stored.record.source.key.startswith(prefix):
-                    images += _captioned(
-                        app.images, app.records, app.settings.max_bytes, stored.record
-                    )
+                record = stored.record
+                if record and record.source.key.startswith(prefix) and _is_usable(record, scope):
+                    images += _captioned(app.images, app.records, app.settings.max_bytes, record)
             context.progress("Records", min(start + PAGE, len(names)), len(names))
             if len(images) >= most:
                 context.remark(f"Learning from {most:,} records, chosen at random.")
@@ -155,6 +154,10 @@ def captioned_records(
         where = f" under '{prefix}'" if prefix else ""
         raise PixmillError(f"No record{where} has a caption to learn from.")
     return images[:most]
+
+
+def _is_usable(record: Record, scope: Scope) -> bool:
+    return scope.covers(record.source.key) and not record.missing
 
 
 def _captioned(

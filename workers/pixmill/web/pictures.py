@@ -11,6 +11,7 @@ from fastapi.responses import StreamingResponse
 
 from pixmill.results.records import Record
 from pixmill.search.thumbnails import Size, Thumbnails
+from pixmill.storage import Missing
 from pixmill.web.parts import Key, TheApp
 
 router = APIRouter(tags=["one image"])
@@ -55,10 +56,12 @@ async def thumbnail(
 
 @router.get("/original", response_class=Response, responses={200: {"content": {BYTES: {}}}})
 def original(app: TheApp, key: Key) -> Response:
-    """The file itself, as a download. Objects that have no record are not served."""
-    app.records.existing(key)
-    opened = ExitStack()
+    """The file itself, as a download. Only the version that has a record is served."""
+    source, opened = app.records.existing(key).source, ExitStack()
     version, body = opened.enter_context(app.images.open(key))
+    if version.etag != source.etag:
+        opened.close()
+        raise Missing(f"'{key}' has changed, and is waiting for a worker.")
 
     def chunks() -> Iterator[bytes]:
         with opened:

@@ -12,6 +12,7 @@ from redis import RedisError
 
 from pixmill.app import App
 from pixmill.celery_app import claiming_seconds
+from pixmill.errors import redis_cause
 from pixmill.pipeline.batch import Batch, Item
 from pixmill.pipeline.metrics import StageMetrics
 from pixmill.pipeline.run import run_batch
@@ -22,6 +23,7 @@ from pixmill.state.entries import Priority
 from pixmill.state.ledger import ClaimLimits
 from pixmill.storage.concurrency import AT_ONCE
 from pixmill.worker.layout import Pool
+from pixmill.worker.pace import Pace
 from pixmill_models.runtime.memory import is_out_of_memory
 
 log = logging.getLogger(__name__)
@@ -32,8 +34,8 @@ POLL_SECONDS = 0.2
 MOST_PIXELS = 2**26
 # At once, for each batch. A CPU needs no more, and each may be 16 MB.
 CPU_DOWNLOADS = 4
-# The weight that a batch's time keeps with each later batch.
-DECAY = 0.75
+# With no batch ended for this many times as long as one should take, the time left is not known.
+OVERDUE = 3
 
 
 class BatchRunner:
@@ -46,15 +48,22 @@ class BatchRunner:
         self._metrics = StageMetrics(pool.stage)
         self._threads = ThreadPoolExecutor(pool.batches + pool.live_batches, "batch")
         self._running: dict[Future[int], Batch] = {}
-        # Decaying sums of busy time and of completed images, and when they were last added to.
-        self._seconds = self._images = self._counted_at = 0.0
+        self._pace = Pace()
+        # Until when the busy time has been added to the pace.
+        self._counted_at = 0.0
         self._failed_batches = 0
         # Halved when a batch runs out of memory. It grows back slowly.
         self._most_that_fit = app.settings.batch_size
 
     @property
     def seconds_per_image(self) -> float | None:
-        return self._seconds / self._images if self._images else None
+        """For the time left. None while storage hangs or fails."""
+        expected, running = self._pace.expected, list(self._running.values())
+        if expected and running:
+            due = max(self._app.settings.batch_seconds, expected * len(running[0].items))
+            if time.monotonic() - self._counted_at > OVERDUE * due:
+                return None
+        return None if self._failed_batches else expected
 
     def renew_leases(self) -> None:
         for batch in list(self._running.values()):
@@ -75,6 +84,8 @@ class BatchRunner:
             )
             if self._failed_batches and not self._running:
                 time.sleep(backoff(self._failed_batches - 1))
+        if time.monotonic() < deadline:
+            self._pace.rest()
 
     def _start_batch(self, processes: int, *, wait: float) -> bool:
         """Returns whether to claim another at once."""
@@ -87,7 +98,7 @@ class BatchRunner:
             limits = self._limits(stage, processes, wait)
             batch = self._claim(stage, limits)
         except RedisError as error:
-            log.warning("Cannot reach Redis: %s", error)
+            log.warning("%s", redis_cause(error) or f"Cannot reach Redis: {error}")
             return False
         if batch is None:
             return False
@@ -102,14 +113,14 @@ class BatchRunner:
         if len(priorities) >= pool.batches + pool.live_batches or Priority.SUSPECT in priorities:
             return False
         # A pool that yields still takes its first batch, which tells how long the rest will take.
-        yields = pool.yields and self._images and self._app.ledger.claimable(Stage.ANALYZE)[0]
+        yields = pool.yields and self._pace.recent and self._app.ledger.claimable(Stage.ANALYZE)[0]
         return not (yields or pool.stop_file.exists())
 
     def _limits(self, stage: LoadedStage, processes: int, wait: float) -> ClaimLimits:
         """A batch is sized to take `batch_seconds`. The first is one image, to time it."""
         settings, network, most = self._app.settings, stage.networks[0], 1
-        if self.seconds_per_image:
-            in_time = round(settings.batch_seconds / self.seconds_per_image / self._pool.batches)
+        if seconds := self._pace.recent:
+            in_time = round(settings.batch_seconds / seconds / self._pool.batches)
             pixels = sum(one.square.side**2 for one in stage.networks if one.square)
             most = max(in_time, min(network.batch_size, 4))
             most = max(
@@ -152,14 +163,18 @@ class BatchRunner:
         try:
             return run_batch(batch, stage)
         except RedisError as error:
-            log.warning("Cannot reach Redis: %s", error)
+            log.warning("%s", redis_cause(error) or f"Cannot reach Redis: {error}")
             self._release(batch)
         except Exception as error:
-            # The model or the device is at fault, not one image.
-            log.exception("Batch %s was abandoned.", batch.name, extra={"batch": batch.name})
+            batch.log(batch.items[0], "is abandoned with its whole batch.", error=error)
             if is_out_of_memory(error):
                 self._most_that_fit = len(batch.items) // 2
                 self._release(batch)
+            elif _is_sound(stage):
+                # So the fault is in an image or its record. Each is tried alone, to find which.
+                with suppress(RedisError):
+                    keys = [item.key for item in batch.items]
+                    self._app.ledger.complete(batch.name, {}, suspects=keys)
             else:
                 self._restart(batch, stage)
         return 0
@@ -178,11 +193,22 @@ class BatchRunner:
 
     def _collect(self, *, timeout: float) -> None:
         for future in wait(self._running, timeout, FIRST_COMPLETED).done:
-            del self._running[future]
-            now, completed = time.monotonic(), future.result()
+            batch, now, completed = self._running.pop(future), time.monotonic(), future.result()
             if completed:
-                self._seconds = DECAY * self._seconds + now - self._counted_at
-                self._images = DECAY * self._images + completed
+                decoded = sum(bool(item.squares and not item.error) for item in batch.items)
+                self._pace.add(now - self._counted_at, completed=completed, decoded=decoded)
                 self._most_that_fit += 1
             self._counted_at = now
             self._failed_batches = 0 if completed else self._failed_batches + 1
+
+
+def _is_sound(stage: LoadedStage) -> bool:
+    """Whether the models still run. A device never counts as sound: its buffers are not tried."""
+    if stage.tensor_device:
+        return False
+    try:
+        for network in stage.networks:
+            network.try_out()
+    except Exception:
+        return False
+    return True

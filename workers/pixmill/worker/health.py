@@ -12,6 +12,7 @@ from typing import Any
 from redis import Redis, RedisError
 
 from pixmill.celery_app import START_SECONDS
+from pixmill.errors import describe_error
 from pixmill.settings import Settings
 from pixmill.stages import Queue
 from pixmill.state.worker_registry import SILENCE_SECONDS, WorkerRegistry
@@ -79,7 +80,7 @@ class Health:
         self._workers = workers
         self._queue_name = queue_name
         self._pools: dict[Pool, PoolHealth] = {}
-        self._has_redis = True
+        self._redis_error: str | None = None
 
     def watch(self, pools: Sequence[Pool]) -> None:
         limits = self._settings.model_dump(include={"stall_seconds", "time_limit"})
@@ -94,9 +95,9 @@ class Health:
                 messages = self._redis.llen(self._queue_name(pool.queue))
                 health.check(read_heartbeats(pool), messages=messages, now=time.monotonic())
             self._workers.report_problems(self.stuck())
-            self._has_redis = True
-        except RedisError:
-            self._has_redis = False
+            self._redis_error = None
+        except RedisError as error:
+            self._redis_error = describe_error(error)
             for health in self._pools.values():
                 health.reset()
 
@@ -109,8 +110,8 @@ class Health:
         yield from self.stuck()
         if not self._pools:
             yield "Starting."
-        if not self._has_redis:
-            yield "Cannot reach Redis."
+        if self._redis_error:
+            yield self._redis_error
         for pool, health in self._pools.items():
             if not health.has_loaded:
                 yield f"The {pool.name} pool has no process that is running with its models."

@@ -12,6 +12,7 @@ from pixmill.errors import PixmillError
 from pixmill.index.maintenance import Maintenance
 from pixmill.index.rebuilding import open_writer
 from pixmill.index.store import Index
+from pixmill.index.verification import Verification
 from pixmill.runtime.loops import backoff, repeat
 from pixmill.state.worker_registry import ANY_MODELS, REPORT_SECONDS, ProcessInfo
 from pixmill.worker.layout import Pool
@@ -28,6 +29,7 @@ class IndexProcess:
         index = Index(app)
         self._writer = open_writer(app, index)
         maintenance = Maintenance(app, index, self._writer)
+        verification = Verification(app, index, self._writer)
         process = ProcessInfo(
             worker=pool.worker,
             pid=os.getpid(),
@@ -38,6 +40,7 @@ class IndexProcess:
         )
         repeat("Reporting", lambda: app.workers.report(process), every=REPORT_SECONDS)
         repeat("Maintaining the index", lambda: self._reporting_errors(maintenance.run), every=1)
+        repeat("Verifying the index", lambda: self._reporting_errors(verification.run), every=1)
 
     def take_batch(self, processes: int) -> None:
         try:

@@ -59,13 +59,18 @@ class Process:
             precision=self._app.settings.precision,
             threads=self._pool.threads,
         )
+        loaded = None
         try:
             if stage in models.stages:
-                self._stage = LOADERS[stage](models, options)
+                loaded = LOADERS[stage](models, options)
                 log.info("Process %d has loaded its models for %s.", os.getpid(), stage)
         except Exception as error:
             self._load_error = f"Cannot load the models for {stage}: {error}".partition("\n")[0]
             raise PixmillError(self._load_error) from error
+        if loaded:
+            widths = {one.name: one.width for one in loaded.networks if one.width}
+            self._app.records.widths.note(widths)
+        self._stage = loaded
         # Or each full collection would walk all that the libraries have imported.
         gc.collect()
         gc.freeze()
