@@ -36,8 +36,8 @@ def simulate_captioner() -> None:
     from pixmill_models.pixels import Square
     from pixmill_models.runtime.names import captioner_name
 
-    captioner.load_captioner = lambda checkpoint, *, prompt, **_: SimpleNamespace(
-        name=captioner_name(checkpoint, prompt),
+    captioner.load_captioner = lambda checkpoint, *, prompt, openings, **_: SimpleNamespace(
+        name=captioner_name(checkpoint, prompt, openings),
         square=Square(side=512, resample=Image.Resampling.LANCZOS),
         batch_size=4,
         caption=lambda pixels: ["A caption that took no time."] * len(pixels),

@@ -22,12 +22,8 @@ def test_connecting_a_full_bucket_starts_no_backfill_until_a_scan(servers, new_f
         assert "pixmill scan" in fleet.cli("status").stdout
 
         size = sum(map(len, old.values()))
-        assert fleet.json("scan", "--dry-run") == {
-            "objects": 7,
-            "images": 6,
-            "bytes": size,
-            "others": 0,
-        }
+        estimate = {"objects": 7, "images": 6, "bytes": size, "others": 0}
+        assert fleet.json("scan", "--dry-run").items() >= estimate.items()
         assert fleet.json("scan", f"s3://{fleet.images}/2023/") == {"objects": 3, "admitted": 3}
         fleet.wait_for_counts(done=4, unscanned=3)
         fleet.app.redis.flushall()

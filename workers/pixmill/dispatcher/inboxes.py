@@ -64,10 +64,14 @@ class SqsInbox:
         with self._translating():
             self._sqs = boto3.Session().client(
                 "sqs",
-                endpoint_url=f"{parts.scheme}://{parts.netloc}",
+                # On AWS boto3 chooses the host, so that FIPS and dual-stack settings apply.
+                endpoint_url=None if region else f"{parts.scheme}://{parts.netloc}",
                 region_name=region[1] if region else None,
                 config=Config(
-                    connect_timeout=3, read_timeout=20, retries={"total_max_attempts": 2}
+                    connect_timeout=3,
+                    read_timeout=20,
+                    retries={"total_max_attempts": 2},
+                    ignore_configured_endpoint_urls=True,
                 ),
             )
 

@@ -72,6 +72,7 @@ class Evaluator:
             return load_captioner(
                 models.captioner,
                 prompt=models.caption_prompt,
+                openings=models.caption_openings,
                 device=device,
                 precision=self.context.precision,
             )
