@@ -1,11 +1,14 @@
 """Each method, from a file of labels to the records that a running worker writes."""
 
 import base64
+import re
 
 import numpy as np
 import pytest
 
 from harness.colours import TEAMS, caption_of, coloured, train_and_test
+from harness.rig import ROOT
+from harness.small_models import trained_on_colours
 from pixmill_models.checkpoints import SIGLIP2
 
 NEW = range(2000, 2008)
@@ -125,3 +128,26 @@ def test_cnn_lstm_learns_and_is_served_and_switching_back_runs_no_model(
     assert fleet.outcomes("caption") == {"done": 2 * len(NEW), "restored": len(NEW)}
     # Once for the backbone, and once for the first captioner.
     assert len(fleet.decoded()) == 2 * len(NEW)
+
+
+@full
+def test_without_gensim_gan_w_says_why_it_cannot_train_and_is_still_served(
+    fleet, tmp_path, small_backbone
+):
+    """As on Python 3.14."""
+    (tmp_path / "gensim.py").write_text("raise ModuleNotFoundError(name='gensim')")
+    labels, _ = train_and_test(tmp_path / "photos")
+    refusal = fleet.cli("train", "gan-w", labels, "--name", "mine", PYTHONPATH=tmp_path)
+    assert refusal.returncode == 1
+    assert refusal.stderr.startswith("Error: gan-w learns its words with gensim")
+
+    pytest.importorskip("gensim")
+    trained = trained_on_colours("gan-w", tmp_path / "colours", small_backbone, epochs=1)
+    fleet.app.model_store.save(trained, overwrite=False)
+    assert fleet.json("models", "use", "mine", PYTHONPATH=tmp_path)["tagger"] == "mine"
+
+
+def test_only_one_module_imports_gensim():
+    sources = [path for folder in ("workers", "models") for path in (ROOT / folder).rglob("*.py")]
+    importers = [path for path in sources if re.search(r"(import|from) gensim", path.read_text())]
+    assert [path.name for path in importers] == ["word2vec.py"]

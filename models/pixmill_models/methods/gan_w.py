@@ -14,6 +14,7 @@ adversarial network and Word2vec. Departures:
 - Every image gets the same 128 noise vectors, so that its tags are the same each time.
 """
 
+import importlib
 from dataclasses import asdict
 from functools import partial
 from typing import Literal
@@ -128,9 +129,15 @@ def critic_loss(critic: Critic, images: Tensor, real: Tensor, fake: Tensor) -> T
 
 
 def form(options: Options, device: Device) -> Extractor | None:
+    _require_gensim()
     if options.condition == "vector":
         return None
     return Extractor(name=INCEPTION.name, load=partial(_inception, device))
+
+
+def _require_gensim() -> None:
+    """Fail before anything is downloaded or any image is read."""
+    importlib.import_module("pixmill_models.methods.word2vec")
 
 
 def _inception(device: Device) -> Embedder:
@@ -140,6 +147,7 @@ def _inception(device: Device) -> Embedder:
 
 
 def checkpoints(options: Options, backbone: Checkpoint) -> list[Checkpoint]:
+    _require_gensim()
     return [backbone if options.condition == "vector" else INCEPTION]
 
 

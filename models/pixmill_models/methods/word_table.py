@@ -5,14 +5,10 @@ from dataclasses import dataclass, replace
 from typing import Self
 
 import numpy as np
-from gensim.models import Word2Vec
-from gensim.models.callbacks import CallbackAny2Vec
 
 from pixmill_models.pixels import Vectors, unit
 
 WIDTH = 500
-# Word2Vec reads the sentences until it has seen about this many words.
-WORDS_READ = 500_000
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -26,8 +22,10 @@ class WordTable:
 
     @classmethod
     def trained(cls, sentences: Sequence[Sequence[str]], *, seed: int) -> Self:
-        model = _word2vec(sentences, seed)
-        _train(model, sentences)
+        from pixmill_models.methods import word2vec
+
+        model = word2vec.untrained(sentences, width=WIDTH, seed=seed)
+        word2vec.train(model, sentences)
         words = sorted(model.wv.index_to_key)
         rows = [model.wv.get_index(word) for word in words]
         vectors, contexts = model.wv.vectors[rows], model.syn1neg[rows]
@@ -36,12 +34,14 @@ class WordTable:
 
     def with_words(self, sentences: Sequence[Sequence[str]], *, seed: int) -> Self:
         """With the new words of `sentences` placed among the old ones, which do not move."""
-        model = _word2vec([self.words, *sentences], seed)
+        from pixmill_models.methods import word2vec
+
+        model = word2vec.untrained([self.words, *sentences], width=WIDTH, seed=seed)
         old = [model.wv.get_index(word) for word in self.words]
         model.wv.vectors[old], model.syn1neg[old] = self.vectors, self.contexts
         model.wv.vectors_lockf = np.ones(len(model.wv), np.float32)
         model.wv.vectors_lockf[old] = 0
-        _train(model, sentences, _FreezeContexts(old, self.contexts))
+        word2vec.train(model, sentences, word2vec.FreezeContexts(old, self.contexts))
         words = sorted(set(model.wv.index_to_key) - set(self.words))
         new = [model.wv.get_index(word) for word in words]
         return replace(
@@ -54,40 +54,3 @@ class WordTable:
     def directions(self) -> Vectors:
         """(words, WIDTH), of unit length: the generator's targets."""
         return unit(self.vectors - self.centre)
-
-
-class _FreezeContexts(CallbackAny2Vec):  # type: ignore[misc]
-    """Puts rows of the second layer back after each epoch: gensim can lock only the first."""
-
-    def __init__(self, rows: list[int], contexts: Vectors) -> None:
-        self._rows = rows
-        self._contexts = contexts
-
-    def on_epoch_end(self, model: Word2Vec) -> None:
-        model.syn1neg[self._rows] = self._contexts
-
-
-def _word2vec(sentences: Sequence[Sequence[str]], seed: int) -> Word2Vec:
-    # Labels have no order, so the window takes in all of an image's. One thread keeps it seeded.
-    model = Word2Vec(
-        vector_size=WIDTH,
-        sg=1,
-        window=100,
-        shrink_windows=False,
-        min_count=1,
-        sample=0,
-        workers=1,
-        seed=seed,
-    )
-    model.build_vocab(sentences)
-    return model
-
-
-def _train(
-    model: Word2Vec, sentences: Sequence[Sequence[str]], *callbacks: _FreezeContexts
-) -> None:
-    # In a repeated sentence a word is its own context too. Words that occur together then get
-    # similar vectors, and an image with only one label still contributes.
-    twice = [[*sentence, *sentence] for sentence in sentences]
-    epochs = int(np.clip(WORDS_READ / sum(map(len, twice)), 1, 100))
-    model.train(twice, total_examples=len(sentences), epochs=epochs, callbacks=callbacks)
