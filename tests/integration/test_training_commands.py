@@ -7,6 +7,7 @@ import pytest
 
 from harness.colours import caption_of, coloured, labelled, train_and_test, write_csv
 from harness.rig import outside_variables, run_pixmill
+from pixmill.cli import models
 from pixmill.results.records import Caption
 from pixmill.storage.concurrency import run
 from pixmill.training.examples import captioned_records, find_examples
@@ -166,3 +167,22 @@ def test_a_default_model_is_scored_with_no_servers_and_its_report_keeps_text_as_
     assert "<script>" not in page
     # Even a random network tells plain colours apart.
     assert json.loads(retrieval.stdout)["map"] > 0.9
+
+
+def test_of_two_switches_at_once_the_last_says_what_it_replaced(fleet, monkeypatch, capsys):
+    app = fleet.app
+    app.configure(lambda config: config.with_models(captions=True))
+    configure = app.configure
+
+    def configure_after_another(edit):
+        """The other command ends after this one has read the config, and before it writes."""
+        fleet.json("models", "use", "default", "--no-captions")
+        return configure(edit)
+
+    monkeypatch.setattr(app, "configure", configure_after_another)
+    monkeypatch.setattr(models, "open_app", lambda: app)
+
+    models.use("default", captions=True)
+
+    assert app.stored_config().models.captions
+    assert capsys.readouterr().out.startswith("Captions are now on.")

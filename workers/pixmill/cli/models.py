@@ -9,6 +9,7 @@ from pixmill.cli.connection import Captions, is_connected, open_app
 from pixmill.cli.output import AsJson, count, remark, report
 
 if TYPE_CHECKING:
+    from pixmill.results.config import Models
     from pixmill.training.catalog import Listed
     from pixmill_models.training.cards import Card
 
@@ -49,8 +50,12 @@ def use(
     from pixmill_models.runtime.names import Role
 
     app = open_app()
-    before = app.stored_config().models
-    after = catalog.use(app.model_store, app.configure, before, name, captions=captions)
+    models = app.stored_config().models
+    replaced: list[Models] = []
+    after = catalog.use(
+        app.model_store, app.configure, models, name, captions=captions, on_replace=replaced.append
+    )
+    before = replaced[-1] if replaced else after
     was, now = (
         {role: one.chosen[role].name if role in one.chosen else f"default-{role}" for role in Role}
         for one in (before, after)
@@ -89,7 +94,13 @@ def prepare(as_json: AsJson = False) -> None:
     startup.prepare(models, models.stages, settings, device)
     checkpoints = models.checkpoints(models.stages)
     if models.captioner in checkpoints:
-        load_captioner(models.captioner, device=device, precision=settings.precision)
+        load_captioner(
+            models.captioner,
+            prompt=models.caption_prompt,
+            openings=models.caption_openings,
+            device=device,
+            precision=settings.precision,
+        )
     for choice in models.chosen.values():
         load_choice(app.model_store if app else None, choice, device)
     names = [one.name for one in checkpoints] + [one.model for one in models.chosen.values()]

@@ -95,8 +95,12 @@ def use(
     name: str,
     *,
     captions: bool | None,
+    on_replace: Callable[[Models], None] = lambda _: None,
 ) -> Models:
-    """Switch the fleet to the model `name`. Returns the models that it then uses."""
+    """Switch the fleet to the model `name`. Returns the models that it then uses.
+
+    Another command may change `before` meanwhile. `on_replace` is told what each attempt replaces.
+    """
     choices: dict[Role, Choice | None] = dict.fromkeys(DEFAULTS.get(name.lower(), []))
     if not choices:
         role, choice = find_choice(model_store, name, before)
@@ -107,6 +111,8 @@ def use(
 
     def edit(config: Config) -> Config:
         models = config.models.with_choices(choices).model_copy(update=switched)
+        if models != config.models:
+            on_replace(config.models)
         return config.model_copy(update={"models": models})
 
     return configure(edit).models
@@ -143,5 +149,9 @@ def load_tagger(model_store: ModelStore, models: Models, device: Device) -> Tagg
         tagger: Tagger = load_choice(model_store, choice, device)
         return tagger
     return WordTagger(
-        models.words, backbone=models.backbone, prompt=models.word_prompt, device=device
+        models.words,
+        backbone=models.backbone,
+        prompt=models.word_prompt,
+        recipe=models.word_recipe,
+        device=device,
     )
