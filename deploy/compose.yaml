@@ -146,7 +146,11 @@ services:
   prometheus:
     <<: *server
     image: prom/prometheus:v3.4.0
-    command: [--config.file=/etc/prometheus/prometheus.yml, --storage.tsdb.path=/prometheus]
+    command:
+      - --config.file=/etc/prometheus/prometheus.yml
+      - --storage.tsdb.path=/prometheus
+      # Matches no origin. By default the scripts of any web site may read its replies.
+      - --web.cors.origin=none
     volumes: ["./monitoring:/etc/prometheus:ro", "prometheus:/prometheus"]
     ports: ["127.0.0.1:${PROMETHEUS_PORT:-9090}:9090"]
 

@@ -16,6 +16,12 @@ pytestmark = pytest.mark.full
 
 PASSWORDS = ("MINIO_PASSWORD", "REDIS_PASSWORD", "WEB_TOKEN", "GRAFANA_PASSWORD")
 SECRETS = {name: f"secret-for-{name.lower()}" for name in PASSWORDS}
+# Prints a reply's headers and body.
+GET = """
+import json, sys, urllib.request as r
+reply = r.urlopen(r.Request(sys.argv[1], headers=json.loads(sys.argv[2])))
+print(reply.headers, reply.read().decode())
+"""
 
 
 def config(variables, *options):
@@ -91,9 +97,8 @@ def test_its_services_work_together_each_on_a_host_of_its_own(tmp_path, small_ba
             result = network.run(host, arguments, commands[host][1])
             return result.returncode == 0 and (result.stdout or True)
 
-        def get(host, url):
-            code = f"import urllib.request as r; print(r.urlopen('{url}').read().decode())"
-            return succeeds(host, sys.executable, "-c", code)
+        def get(host, url, **headers):
+            return succeeds(host, sys.executable, "-c", GET, url, json.dumps(headers))
 
         redis = network.start("redis", *commands["redis"])
         eventually(lambda: "Ready to accept" in redis.log.read_text(), what=network.logs)
@@ -112,4 +117,8 @@ def test_its_services_work_together_each_on_a_host_of_its_own(tmp_path, small_ba
         assert "0 problems, 0 warnings" in succeeds("worker", *PIXMILL, "doctor", "--upload")
         query = "http://prometheus:9090/api/v1/query?query=sum(up)"
         eventually(lambda: '"2"]' in (get("web", query) or ""), what=network.logs)
+        assert "Allow-Origin" not in get("web", query, Origin="https://site.example")
+        images, bearer = "http://web:8465/api/images", f"Bearer {SECRETS['WEB_TOKEN']}"
+        assert not get("worker", images)
+        eventually(lambda: "a.jpg" in (get("worker", images, Authorization=bearer) or ""))
         assert [secret for secret in SECRETS.values() if secret in network.logs()] == []

@@ -11,6 +11,7 @@ import yaml
 from harness.rig import ROOT, Running, eventually, require_program
 from pixmill.local.home import Stack
 from pixmill.stages import Queue
+from pixmill.web.guard import PUBLIC
 
 pytestmark = pytest.mark.full
 
@@ -116,3 +117,13 @@ def test_each_queue_has_its_workers_which_scale_from_zero_by_its_backlog():
         )
         assert trigger["metadata"]["url"].endswith(f":{port['port']}/backlog")
         assert trigger["metadata"]["valueLocation"] == queue
+
+
+def test_the_page_gets_its_token_from_a_secret_and_prometheus_allows_no_other_site():
+    (web,) = by_name(built("base"), "Deployment")["web"]["template"]["spec"]["containers"]
+    sources = {variable["name"]: variable.get("valueFrom") for variable in web["env"]}
+    assert sources["PIXMILL_WEB_TOKEN"] == {"secretKeyRef": {"name": "web", "key": "token"}}
+    for probe in ("startupProbe", "livenessProbe", "readinessProbe"):
+        assert PUBLIC.fullmatch(web[probe]["httpGet"]["path"])
+    pod = by_name(built("monitoring"), "Deployment")["prometheus"]["template"]["spec"]
+    assert "--web.cors.origin=none" in pod["containers"][0]["args"]

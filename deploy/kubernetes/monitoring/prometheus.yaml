@@ -18,7 +18,11 @@ spec:
       containers:
         - name: prometheus
           image: prom/prometheus:v3.4.0
-          args: [--config.file=/etc/prometheus/prometheus.yml, --storage.tsdb.path=/prometheus]
+          args:
+            - --config.file=/etc/prometheus/prometheus.yml
+            - --storage.tsdb.path=/prometheus
+            # Matches no origin. By default any web site could read it through a forwarded port.
+            - --web.cors.origin=none
           ports: [{name: http, containerPort: 9090}]
           readinessProbe:
             httpGet: {path: /-/ready, port: http}
