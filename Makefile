@@ -13,6 +13,7 @@ install: $(INSTALLED)
 
 $(INSTALLED): pyproject.toml constraints.txt
 	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11) and "Pixmill needs Python 3.11 or newer.")'
+	@$(PYTHON) -c 'import platform as p, sys; v, _, cpu = p.mac_ver(); sys.exit(v and (cpu != "arm64" or int(v.split(".")[0]) < 14) and "On a Mac, Pixmill needs Apple silicon, a Python built for it, and macOS 14 or newer." or None)'
 	@echo "Installing into .venv. On x86-64 Linux this downloads about 3 GB and takes 6 GB of disk, mostly PyTorch."
 	$(PYTHON) -m venv .venv
 	$(BIN)/python -m pip install --quiet --constraint constraints.txt --editable '.[dev]'

@@ -5,51 +5,31 @@ import os
 import shlex
 import shutil
 import signal
-import subprocess
+import socket
+import tomllib
 from pathlib import Path
+from urllib.parse import urlsplit
 
 import boto3
 import httpx
-import psutil
 import pytest
+from prometheus_client import CollectorRegistry
 from redis import Redis
 
+from harness.laptop import Laptop, save_pictures
 from harness.metrics import query_prometheus
 from harness.pictures import picture
-from harness.rig import PIXMILL, eventually, outside_variables, require_program, run_pixmill
-from pixmill.local.programs import PACKAGES
+from harness.rig import ROOT, eventually, require_program
+from pixmill.local.programs import OPTIONAL, PACKAGES, grafana_plugins
+from pixmill.runtime.endpoints import serve
+from pixmill.settings import Settings
+from pixmill_models.runtime.cache import cache_folder
 from pixmill_models.samples import bundled_photo
-
-
-class Laptop:
-    def __init__(self, home, **variables):
-        self.home = home
-        self.variables = outside_variables() | {"PIXMILL_HOME": str(home)} | variables
-
-    def __call__(self, *arguments, stdin="", status=0):
-        result = run_pixmill(self.variables, *arguments, stdin=stdin)
-        assert result.returncode == status, result.stderr
-        return result
-
-    def begin(self, *arguments):
-        command = [*PIXMILL, *map(str, arguments)]
-        pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "text": True}
-        return subprocess.Popen(command, env=self.variables, **pipes)
-
-    def processes(self):
-        everyone = psutil.process_iter(["environ", "cmdline"])
-        return [
-            p for p in everyone if (p.info["environ"] or {}).get("PIXMILL_HOME") == str(self.home)
-        ]
-
-    def one_running(self, word):
-        (process,) = [p for p in self.processes() if word in " ".join(p.info["cmdline"])]
-        return process
 
 
 @pytest.fixture
 def new_laptop(tmp_path):
-    for name in PACKAGES:
+    for name in PACKAGES.keys() - OPTIONAL:
         require_program(name)
     laptops = []
 
@@ -67,11 +47,23 @@ def small(small_backbone, small_captioner):
     return {"PIXMILL_BACKBONE": str(small_backbone), "PIXMILL_CAPTIONER": str(small_captioner)}
 
 
-def save_pictures(folder, count):
-    folder.mkdir()
-    for seed in range(count):
-        (folder / f"{seed}.jpg").write_bytes(picture(seed))
-    return folder
+def assert_no_leak(ports, env):
+    """No listener lets another site read it, and none gives images or keys without a password."""
+    redis, web = (urlsplit(env[f"PIXMILL_{name}_URL"]).port for name in ("REDIS", "WEB"))
+    storage = urlsplit(env["AWS_ENDPOINT_URL"]).port
+    paths = ["/", "/metrics", "/api/v1/query?query=up", "/api/images", "/images", "/results"]
+    assert len(ports) == 6, "Redis, MinIO, Prometheus, the page, and two sources of metrics"
+    with httpx.Client(headers={"Origin": "https://site.example"}, trust_env=False) as client:
+        for port in ports - {redis}:
+            for path in paths:
+                reply = client.get(f"http://127.0.0.1:{port}{path}")
+                assert "access-control-allow-origin" not in reply.headers, reply.url
+    for port, path, status in (
+        (web, "/api/images", 401),
+        (storage, "/images", 403),
+        (storage, "/minio/v2/metrics/cluster", 403),
+    ):
+        assert httpx.get(f"http://127.0.0.1:{port}{path}", trust_env=False).status_code == status
 
 
 def test_run_tags_and_captions_real_photos_and_stops_what_it_started(new_laptop, tmp_path):
@@ -97,8 +89,9 @@ def test_run_tags_and_captions_real_photos_and_stops_what_it_started(new_laptop,
 
 @pytest.mark.full
 def test_up_serves_any_client_on_loopback_and_prometheus_counts(new_laptop, small):
+    require_program("prometheus")
     laptop = new_laptop(**small)
-    laptop("up", "--no-captions")
+    printed = laptop("up", "--no-captions").stdout
     exports = [shlex.split(line) for line in laptop("env").stdout.splitlines()]
     env = dict(assignment.split("=", 1) for _, assignment in exports)
     assert json.loads(laptop("status", "--json").stdout)["stages"]["analyze"]["processes"] > 0
@@ -107,6 +100,11 @@ def test_up_serves_any_client_on_loopback_and_prometheus_counts(new_laptop, smal
     assert {one.laddr.ip for one in sockets if one.status == "LISTEN"} - {"::1"} == {"127.0.0.1"}
     command_lines = str([process.info["cmdline"] for process in laptop.processes()])
     assert env["AWS_SECRET_ACCESS_KEY"] not in command_lines
+    token = urlsplit(env["PIXMILL_WEB_URL"]).password
+    assert f"http://127.0.0.1:{urlsplit(env['PIXMILL_WEB_URL']).port}/#token={token}\n" in printed
+    assert token not in command_lines
+    assert not [log for log in (laptop.home / "stack-logs").iterdir() if token in log.read_text()]
+    assert_no_leak({one.laddr.port for one in sockets if one.status == "LISTEN"}, env)
     assert (laptop.home / "stack.json").stat().st_mode & 0o077 == 0
     with Redis.from_url(env["PIXMILL_REDIS_URL"], decode_responses=True) as redis:
         assert redis.config_get("appendonly") == {"appendonly": "yes"}
@@ -168,7 +166,67 @@ def test_two_homes_run_side_by_side_and_survive_kills(new_laptop, small, tmp_pat
         f"photos/{seed}.jpg" for seed in range(3)
     ]
     assert "Captions are off" in result.stderr
+    assert urlsplit(other.json("env")["PIXMILL_WEB_URL"]).password in result.stderr
     assert other.processes() != []
+
+    (other.home / "stack.json").write_text('{"format": 1, "id')
+    other("down")
+    assert other.processes() == []
+
+
+@pytest.mark.full
+def test_up_restarts_the_stack_of_another_release_with_the_port_and_token_asked_for(
+    new_laptop, small, tmp_path
+):
+    laptop, token = new_laptop(**small), "my:own/token@of#20+letters%"
+    laptop("up", "--no-captions")
+    old = laptop.one_running("pixmill.local.daemon")
+    stored = json.loads((laptop.home / "stack.json").read_text())
+    for added_since in ("release", "is_set_up", "web_token"):
+        del stored[added_since]
+    (laptop.home / "stack.json").write_text(json.dumps(stored))
+
+    for command in (["status"], ["run", save_pictures(tmp_path / "photos", 1)]):
+        assert "`pixmill up` restarts it" in laptop(*command, status=1).stderr
+    assert "PIXMILL_REDIS_URL" in laptop.json("env")
+    with socket.create_server(("127.0.0.1", 0)) as taken:
+        port = str(taken.getsockname()[1])
+        assert "PIXMILL_WEB_PORT" in laptop("up", status=1, PIXMILL_WEB_PORT=port).stderr
+    assert old not in laptop.processes()
+    web = laptop.json("up", PIXMILL_WEB_PORT=port, PIXMILL_WEB_TOKEN=token)["web"]
+
+    assert web == laptop.json("env")["PIXMILL_WEB_URL"]
+    assert httpx.get(f"{web}/api/status", trust_env=False).is_success
+    bearer = {"Authorization": f"Bearer {token}"}
+    assert httpx.get(
+        f"http://127.0.0.1:{port}/api/status", headers=bearer, trust_env=False
+    ).is_success
+
+
+@pytest.mark.full
+def test_the_stack_runs_without_a_prometheus_that_cannot_be_installed(new_laptop, small, tmp_path):
+    programs, cache = tmp_path / "bin", tmp_path / "cache"
+    programs.mkdir(), cache.mkdir()
+    for name in PACKAGES.keys() - OPTIONAL:
+        (programs / name).symlink_to(require_program(name))
+    for built in set(cache_folder().iterdir()) - {cache_folder() / "servers"}:
+        (cache / built.name).symlink_to(built)
+    laptop = new_laptop(**small, PATH=str(programs), PIXMILL_CACHE=str(cache))
+
+    with socket.socket() as closed:
+        closed.bind(("127.0.0.1", 0))
+        proxy = f"http://127.0.0.1:{closed.getsockname()[1]}"
+        laptop.variables |= {"https_proxy": proxy, "HTTPS_PROXY": proxy, "no_proxy": "127.0.0.1"}
+        laptop.variables["NO_PROXY"] = "127.0.0.1"
+        first = laptop("up", "--no-captions", "--json")
+        again = laptop("run", save_pictures(tmp_path / "photos", 1))
+
+    assert json.loads(first.stdout)["prometheus"] is None
+    assert "PIXMILL_PROMETHEUS_URL" not in laptop.json("env")
+    assert "Cannot install prometheus" in first.stderr
+    assert "Cannot install" not in again.stderr
+    assert "Running without Prometheus" in again.stderr
+    assert "0.jpg  tags:" in again.stdout
 
 
 @pytest.mark.full
@@ -226,6 +284,7 @@ def test_a_run_says_so_when_its_stack_is_stopped_under_it(new_laptop, small, tmp
 @pytest.mark.full
 def test_up_starts_a_grafana_that_is_on_path_with_the_dashboard(new_laptop, small, tmp_path):
     """A script stands in for Grafana, which the tests cannot install."""
+    require_program("prometheus")
     script = tmp_path / "grafana" / "bin" / "grafana"
     script.parent.mkdir(parents=True)
     script.write_text("#!/bin/sh\nsleep 600\n")
@@ -243,5 +302,23 @@ def test_up_starts_a_grafana_that_is_on_path_with_the_dashboard(new_laptop, smal
         addresses["prometheus"],
     )
     assert Path(given["GF_PATHS_PROVISIONING"], "dashboards/pixmill.json").exists()
+    # As from a deb or rpm. An archive has them in its own folder.
+    assert given["GF_PATHS_BUNDLED_PLUGINS"] == "/var/lib/grafana/plugins-bundled"
+    (own := tmp_path / "grafana/data/plugins-bundled").mkdir(parents=True)
+    assert grafana_plugins(tmp_path / "grafana") == own
     laptop("down")
     assert laptop.processes() == []
+
+
+def test_the_version_is_that_of_the_package(tmp_path):
+    project = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]
+    assert Laptop(tmp_path)("--version").stdout == f"pixmill {project['version']}\n"
+
+
+def test_serving_metrics_on_loopback_looks_up_no_name(monkeypatch):
+    """On macOS the look-up can take 35 s."""
+    for name in ("getfqdn", "gethostbyaddr"):
+        monkeypatch.setattr(socket, name, lambda *_: pytest.fail("It looked up a name."))
+    settings = Settings(metrics_host="127.0.0.1", metrics_port=0)
+    address = serve(settings, CollectorRegistry(), {"/live": lambda: "ok"})
+    assert httpx.get(f"http://{address}/live", trust_env=False).json() == "ok"

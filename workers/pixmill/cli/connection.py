@@ -11,6 +11,11 @@ if TYPE_CHECKING:
     from pixmill.app import App
     from pixmill.local.home import Home, Stack
 
+ANOTHER_RELEASE = (
+    "Another release of Pixmill started the local stack. `pixmill up` restarts it in this one, "
+    "with all its data."
+)
+
 Captions = Annotated[
     bool | None,
     typer.Option("--captions/--no-captions", help="Turn captions on or off. The choice is kept."),
@@ -44,7 +49,7 @@ def local_home() -> "Home":
     return Home(read_home())
 
 
-def running_stack() -> "Stack":
+def running_stack(*, of_any_release: bool = False) -> "Stack":
     from pixmill.local.locks import is_held
 
     home = local_home()
@@ -54,6 +59,8 @@ def running_stack() -> "Stack":
             f"The local stack in {home.path} is not running. Start it with `pixmill up`, "
             "or set PIXMILL_REDIS_URL to use another."
         )
+    if not (stack.is_this_release or of_any_release):
+        raise PixmillError(ANOTHER_RELEASE)
     return stack
 
 

@@ -3,7 +3,7 @@
 import os
 import shlex
 import sys
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 from rich.filesize import decimal
@@ -12,8 +12,19 @@ from pixmill.cli.connection import Captions, Words, local_home, running_stack, s
 from pixmill.cli.output import AsJson, remark, report
 from pixmill.errors import PixmillError
 
+if TYPE_CHECKING:
+    from pixmill.local.home import Stack
 
-def up(captions: Captions = None, words: Words = None, as_json: AsJson = False) -> None:
+
+def up(
+    captions: Captions = None,
+    words: Words = None,
+    repair: Annotated[
+        bool,
+        typer.Option("--repair", help="First mend a damaged config, or a model that is gone."),
+    ] = False,
+    as_json: AsJson = False,
+) -> None:
     """Start MinIO, Redis, Prometheus, a dispatcher, a worker and the web page in the background."""
     from pixmill.cli.startup import bring_up, wait_for_worker
     from pixmill.local import stack
@@ -21,45 +32,51 @@ def up(captions: Captions = None, words: Words = None, as_json: AsJson = False) 
     set_choices(captions=captions, words=words)
     home = local_home()
     was_up, outside = stack.is_up(home), os.environ.get("PIXMILL_REDIS_URL")
-    app, config = bring_up(home, temporary=False)
+    if stack.is_up_in_another_release(home):
+        remark("Another release of Pixmill started the stack. Restarting it, with all its data.")
+        was_up = False
+    app, config = bring_up(home, temporary=False, may_repair=repair)
     try:
         wait_for_worker(home, app.ledger, app.workers, config.models.stages)
     except BaseException:
         if not was_up:
             stack.down(home)
         raise
-    variables = running_stack().variables()
-    storage, prometheus = variables["AWS_ENDPOINT_URL"], variables["PIXMILL_PROMETHEUS_URL"]
-    web = running_stack().sign_in_url()
-    if outside and outside != variables["PIXMILL_REDIS_URL"]:
+    running = running_stack()
+    if outside and outside != running.variables()["PIXMILL_REDIS_URL"]:
         remark('PIXMILL_REDIS_URL names another Pixmill. For this one: eval "$(pixmill env)"')
-    if os.environ.get("PIXMILL_WEB_HOST") or os.environ.get("PIXMILL_WEB_PORT"):
+    if os.environ.get("PIXMILL_WEB_HOST"):
         remark("The stack's web page stays on loopback. `pixmill web` serves it at your address.")
     if was_up:
-        remark("Settings for the worker take effect after `pixmill down` and `pixmill up`.")
-    # It has a log if the stack found it on PATH.
-    grafana = (
-        f"http://{running_stack().address('grafana')}" if home.log("grafana").exists() else None
+        remark("Settings for the worker and the page take effect after `pixmill down` and `up`.")
+    headline = (
+        f"Pixmill is {'already ' if was_up else ''}up, with its data and logs in {home.path}."
     )
+    details, lines = _addresses(running)
     is_on = config.models.captions
     report(
-        {
-            "home": str(home.path),
-            "web": variables["PIXMILL_WEB_URL"],
-            "sign_in": web,
-            "storage": storage,
-            "prometheus": prometheus,
-            "grafana": grafana,
-            "captions": is_on,
-        },
-        f"Pixmill is {'already ' if was_up else ''}up, with its data and logs in {home.path}.",
-        f"  web page    {web}",
-        f"  storage     {storage}, bucket '{app.images.name}' (`pixmill env` has the keys)",
-        f"  prometheus  {prometheus}",
-        *([f"  grafana     {grafana}"] if grafana else []),
+        {"home": str(home.path), **details, "captions": is_on},
+        headline,
+        *lines,
         f"  captions    {'on' if is_on else 'off (`pixmill up --captions` turns them on)'}",
         as_json=as_json,
     )
+
+
+def _addresses(stack: "Stack") -> tuple[dict[str, str | None], list[str]]:
+    """For a program, and for a person."""
+    variables = stack.variables()
+    storage, bucket = variables["AWS_ENDPOINT_URL"], variables["PIXMILL_IMAGE_BUCKET"]
+    optional = {
+        service: f"http://{stack.address(service)}" if service in stack.ports else None
+        for service in ("prometheus", "grafana")
+    }
+    page = {"web": variables["PIXMILL_WEB_URL"], "sign_in": stack.sign_in_url()}
+    return {**page, "storage": storage, **optional}, [
+        f"  web page    {stack.sign_in_url()}",
+        f"  storage     {storage}, bucket '{bucket}' (`pixmill env` has the keys)",
+        *(f"  {service:10}  {url}" for service, url in optional.items() if url),
+    ]
 
 
 def down(
@@ -104,7 +121,7 @@ def env(as_json: AsJson = False) -> None:
     """Print the local stack's addresses and keys, for `eval "$(pixmill env)"`."""
     from pixmill.local.home import CONFLICTING
 
-    variables = running_stack().variables()
+    variables = running_stack(of_any_release=True).variables()
     lines = [f"export {name}={shlex.quote(value)}" for name, value in variables.items()]
     lines += [f"unset {name}" for name in CONFLICTING if name in os.environ]
     report(variables, *lines, as_json=as_json)

@@ -6,7 +6,7 @@ from typing import Annotated
 
 import typer
 
-from pixmill.cli.connection import Words, local_home, running_stack, set_choices
+from pixmill.cli.connection import ANOTHER_RELEASE, Words, local_home, running_stack, set_choices
 from pixmill.cli.images import Paths, find
 from pixmill.cli.output import AsJson, remark, require_writable
 from pixmill.cli.reports import wait_for_index
@@ -50,6 +50,8 @@ def run(
     try:
         with holding(home.runs_lock, shared=True):
             was_up = stack.is_up(home)
+            if stack.is_up_in_another_release(home):
+                raise PixmillError(ANOTHER_RELEASE)
             app, config = bring_up(home, temporary=True, captions=captions is not False)
             stages = [Stage.ANALYZE] if captions is False else config.models.stages
             if config.intake.paused:

@@ -45,7 +45,8 @@ def worker(
 
 def web(
     host: Annotated[
-        str | None, typer.Option(help="Any but a loopback address needs PIXMILL_WEB_TOKEN.")
+        str | None,
+        typer.Option(help="The address to listen on. Off loopback, put a proxy with TLS in front."),
     ] = None,
     port: Annotated[int | None, typer.Option(min=0, max=65535)] = None,
 ) -> None:

@@ -44,11 +44,12 @@ def supervise(home: Home, stack: Stack, supervisor: Supervisor, stop: threading.
     commands = {
         "redis": servers.redis_command(home, stack),
         "minio": servers.minio_command(home, stack),
-        "prometheus": servers.prometheus_command(home, stack),
         "dispatcher": _pixmill(
             home, "dispatcher", PIXMILL_METRICS_PORT=str(stack.ports["dispatcher"])
         ),
     }
+    if "prometheus" in stack.ports:
+        commands["prometheus"] = servers.prometheus_command(home, stack)
     worker = _pixmill(
         home, "worker", PIXMILL_METRICS_PORT="0", PIXMILL_GRACE_SECONDS=str(WORKER_GRACE_SECONDS)
     )
@@ -62,8 +63,8 @@ def supervise(home: Home, stack: Stack, supervisor: Supervisor, stop: threading.
             PIXMILL_WEB_TOKEN=str(stack.web_token),
         )
     }
-    if grafana := servers.grafana_command(home, stack):
-        pages["grafana"] = grafana
+    if "grafana" in stack.ports:
+        pages["grafana"] = servers.grafana_command(home, stack)
 
     # MinIO connects to Redis as it starts. The rest wait until `up` has stored the config.
     if not (

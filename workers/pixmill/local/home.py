@@ -2,8 +2,11 @@
 
 import os
 import secrets
+import shlex
 import socket
+from collections.abc import Sequence
 from contextlib import ExitStack, suppress
+from importlib.metadata import version
 from pathlib import Path
 from urllib.parse import quote
 
@@ -22,6 +25,7 @@ CONTENTS = (
     "redis-data",
     "prometheus-data",
     "grafana-data",
+    "stack-damaged",
     "stack-logs",
     "stack-run",
 )
@@ -37,11 +41,15 @@ class Stack(BaseModel):
     model_config = ConfigDict(frozen=True)
 
     format: int = 1
-    # Every process of the stack has this in its environment, which is how `down` finds them all.
+    # Every process of the stack has this and the home in its environment, so that `down` finds it.
     id: str = Field(default_factory=_secret)
     access_key: str = Field(default_factory=lambda: f"pixmill{secrets.token_hex(6)}")
     secret_key: str = Field(default_factory=_secret, repr=False)
     redis_password: str = Field(default_factory=_secret, repr=False)
+    # The version of Pixmill that last started it. The first release stored none.
+    release: str | None = None
+    # Whether it has had its buckets and a config. If one is then missing, it was lost.
+    is_set_up: bool = False
     # None until the stack first starts.
     web_token: str | None = Field(None, repr=False)
     ports: dict[str, int] = {}
@@ -83,17 +91,26 @@ class Stack(BaseModel):
         if "127.0.0.1" not in unproxied and unproxied != "*":
             os.environ["no_proxy"] = os.environ["NO_PROXY"] = f"127.0.0.1,{unproxied}".rstrip(",")
 
-    def with_web_token(self, chosen: str | None) -> "Stack":
-        """The user's token, or else the last one, or else a new one."""
-        return self.model_copy(update={"web_token": chosen or self.web_token or _secret()})
+    @property
+    def is_this_release(self) -> bool:
+        return self.release == version("pixmill")
 
-    def with_free_ports(self) -> "Stack":
+    def for_start(self, *, web_token: str | None, is_set_up: bool) -> "Stack":
+        """As this release starts it. The token is the user's, the last one, or else a new one."""
+        token = web_token or self.web_token or _secret()
+        changes = {"release": version("pixmill"), "web_token": token, "is_set_up": is_set_up}
+        return self.model_copy(update=changes)
+
+    def with_free_ports(
+        self, services: Sequence[str] = SERVICES, *, web_port: int | None = None
+    ) -> "Stack":
         """Keep each port that is still free, so that an earlier `pixmill env` stays valid."""
-        ports = {}
+        wanted, ports = self.ports | ({"web": web_port} if web_port else {}), {}
         with ExitStack() as held:
-            for service in SERVICES:
+            # The page is first, so that the port that a user chose goes to no other service.
+            for service in sorted(services, key=lambda service: service != "web"):
                 try:
-                    listener = socket.create_server(("127.0.0.1", self.ports.get(service, 0)))
+                    listener = socket.create_server(("127.0.0.1", wanted.get(service, 0)))
                 except OSError:
                     listener = socket.create_server(("127.0.0.1", 0))
                 ports[service] = held.enter_context(listener).getsockname()[1]
@@ -104,6 +121,8 @@ class Home:
     def __init__(self, path: Path) -> None:
         self.path = path
         self.logs = path / "stack-logs"
+        # Files that a repair has replaced.
+        self.damaged = path / "stack-damaged"
         self.run = path / "stack-run"
         # Held by the stack's supervisor for as long as it lives.
         self.supervisor_lock = self.run / "supervisor.lock"
@@ -117,9 +136,15 @@ class Home:
         self.temporary = self.run / "temporary"
         # Exists while the stack is up only for runs that want no captions.
         self.analyze_only = self.run / "analyze-only"
+        # Lines that the supervisor leaves for the command that started it to print.
+        self.notices = self.run / "notices"
 
     def data(self, server: str) -> Path:
         return self.path / f"{server}-data"
+
+    def bucket(self, name: str) -> Path:
+        """MinIO keeps each object in a folder under this, which is named by its key."""
+        return self.data("minio") / name
 
     def log(self, name: str) -> Path:
         return self.logs / f"{name}.log"
@@ -140,13 +165,36 @@ class Home:
             return Stack.model_validate_json(path.read_bytes()) if path.exists() else None
         except ValidationError as error:
             raise PixmillError(
-                f"{path} is damaged. Delete it: no image or record is in it."
+                f"{path} is damaged. Run `pixmill down` and delete it: it holds no image or record."
             ) from error
 
     def write(self, stack: Stack) -> None:
         with replacing(self.path / "stack.json") as draft:
             draft.touch(mode=0o600)
-            draft.write_text(stack.model_dump_json(indent=2))
+            with draft.open("w") as file:
+                print(stack.model_dump_json(indent=2), file=file, flush=True)
+                os.fsync(file)
+
+    def is_set_up(self) -> bool:
+        """Whether the stack has had its buckets and a config. No dispatcher starts before that."""
+        stack = self.read()
+        has_dispatched = any(self.logs.glob("dispatcher.*"))
+        return bool(stack and stack.is_set_up) or self.configured.exists() or has_dispatched
+
+    def require_buckets(self) -> None:
+        """An empty bucket in place of a lost one would look as if all in it had been deleted."""
+        holds = {IMAGE_BUCKET: "your images", RESULTS_BUCKET: "the records, index and models"}
+        missing = {
+            folder: content
+            for bucket, content in holds.items()
+            if not (folder := self.bucket(bucket)).is_dir()
+        }
+        if missing and self.is_set_up():
+            named = " and ".join(f"{folder} ({content})" for folder, content in missing.items())
+            raise PixmillError(
+                f"Cannot find {named}. Put back what is missing, or mount its disk. If it is lost "
+                f"for good, this goes on without it: mkdir {shlex.join(map(str, missing))}"
+            )
 
     def contents(self) -> list[Path]:
         return [path for name in CONTENTS if (path := self.path / name).exists()]

@@ -2,6 +2,7 @@
 
 import asyncio
 import shutil
+import time
 from pathlib import Path
 
 from pixmill.errors import PixmillError
@@ -14,16 +15,20 @@ PACKAGES = {
     "redis-server": ("redis-server", 25_000_000),
     "prometheus": ("prometheus", 35_000_000),
 }
+# The stack runs without these. conda-forge builds Prometheus for few kinds of machine.
+OPTIONAL = ("prometheus",)
+# How long an optional program that could not be installed is left alone, so that starts stay quick.
+RETRY_SECONDS = 86400
 
 
 def _prefix(package: str) -> Path:
     return cache_folder() / "servers" / package
 
 
-def find_program(name: str, package: str) -> Path | None:
+def find_program(name: str, package: str | None = None) -> Path | None:
     if on_path := shutil.which(name):
         return Path(on_path)
-    prefix = _prefix(package)
+    prefix = _prefix(package or PACKAGES[name][0])
     return prefix / "bin" / name if (prefix / "installed").exists() else None
 
 
@@ -39,11 +44,28 @@ def find_grafana() -> tuple[Path, Path] | None:
     return inner if inner.exists() else found, files
 
 
+def grafana_plugins(files: Path) -> Path:
+    """The plugins that come with Grafana, Prometheus's among them. A deb or rpm moves them."""
+    own = files / "data" / "plugins-bundled"
+    return own if own.is_dir() else Path("/var/lib/grafana/plugins-bundled")
+
+
 def missing_programs() -> dict[str, int]:
-    """Their names, and the bytes that each would download."""
+    """Those to install, and the bytes that each would download."""
     return {
-        name: size for name, (package, size) in PACKAGES.items() if not find_program(name, package)
+        name: size
+        for name, (package, size) in PACKAGES.items()
+        if not find_program(name) and not (name in OPTIONAL and _has_failed_lately(package))
     }
+
+
+def _failure_marker(package: str) -> Path:
+    return _prefix(package).with_name(f"{package}.failed")
+
+
+def _has_failed_lately(package: str) -> bool:
+    marker = _failure_marker(package)
+    return marker.exists() and time.time() - marker.stat().st_mtime < RETRY_SECONDS
 
 
 def program(name: str, package: str | None = None) -> Path:
@@ -56,6 +78,7 @@ def program(name: str, package: str | None = None) -> Path:
             try:
                 asyncio.run(_install(package, prefix))
             except Exception as error:
+                _failure_marker(package).touch()
                 cause = first_line(error)
                 raise PixmillError(
                     f"Cannot install {name} from conda-forge ({cause}). Put it on PATH instead."

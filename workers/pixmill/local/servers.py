@@ -4,19 +4,28 @@ import json
 import os
 import urllib.error
 import urllib.request
+from functools import partial
 from pathlib import Path
 
 from redis import Redis, RedisError
 from redis.backoff import NoBackoff
 from redis.retry import Retry
 
-from pixmill.local.home import Home, Stack
-from pixmill.local.programs import find_grafana, program
+from pixmill.local import recovery
+from pixmill.local.home import SERVICES, Home, Stack
+from pixmill.local.programs import find_grafana, find_program, grafana_plugins, program
 from pixmill.runtime.supervisor import Command
 from pixmill.settings import Settings
 
 EVENTS_ARN = "arn:minio:sqs::PIXMILL:redis"
 MONITORING = Path(__file__).with_name("monitoring")
+
+
+def available_services() -> list[str]:
+    """Prometheus is optional, and Grafana has nothing to show without it."""
+    has_prometheus = bool(find_program("prometheus"))
+    optional = {"prometheus": has_prometheus, "grafana": has_prometheus and bool(find_grafana())}
+    return [service for service in SERVICES if optional.get(service, True)]
 
 
 def _command(home: Home, name: str, arguments: list[object], **variables: str) -> Command:
@@ -26,6 +35,7 @@ def _command(home: Home, name: str, arguments: list[object], **variables: str) -
         arguments=list(map(str, arguments)),
         variables=inherited | variables,
         log_file=home.log(name),
+        before_restart=partial(recovery.recover, home, name) if name in recovery.SIGNS else None,
     )
 
 
@@ -57,6 +67,7 @@ def minio_command(home: Home, stack: Stack) -> Command:
         MINIO_ROOT_PASSWORD=stack.secret_key,
         MINIO_BROWSER="off",
         MINIO_UPDATE="off",
+        MINIO_API_CORS_ALLOW_ORIGIN=f"http://{stack.address('minio')}",
         # The event is in Redis before the upload is answered. If Redis is down it is lost, and
         # the listing that follows Redis's return finds the image.
         MINIO_API_SYNC_EVENTS="on",
@@ -78,14 +89,16 @@ def prometheus_command(home: Home, stack: Stack) -> Command:
         f"--config.file={config}",
         f"--storage.tsdb.path={home.data('prometheus')}",
         f"--web.listen-address={stack.address('prometheus')}",
+        # Matches no origin. By default the scripts of any web site may read its replies.
+        "--web.cors.origin=none",
     ]
     return _command(home, "prometheus", [program("prometheus"), *options])
 
 
-def grafana_command(home: Home, stack: Stack) -> Command | None:
-    """None unless Grafana is on PATH. It has no accounts: access is anonymous and read-only."""
-    if not (found := find_grafana()):
-        return None
+def grafana_command(home: Home, stack: Stack) -> Command:
+    """It has no accounts: access is anonymous and read-only."""
+    found = find_grafana()
+    assert found
     executable, files = found
     provisioning, data = MONITORING / "grafana", home.data("grafana")
     return _command(
@@ -98,6 +111,7 @@ def grafana_command(home: Home, stack: Stack) -> Command | None:
         GF_PATHS_DATA=str(data),
         GF_PATHS_LOGS=str(data / "logs"),
         GF_PATHS_PLUGINS=str(data / "plugins"),
+        GF_PATHS_BUNDLED_PLUGINS=str(grafana_plugins(files)),
         GF_PATHS_PROVISIONING=str(provisioning),
         GF_DASHBOARDS_DEFAULT_HOME_DASHBOARD_PATH=str(provisioning / "dashboards/pixmill.json"),
         GF_AUTH_ANONYMOUS_ENABLED="true",

@@ -13,6 +13,7 @@ import psutil
 from pixmill.app import App
 from pixmill.errors import PixmillError
 from pixmill.local import servers
+from pixmill.local.disk import require_space
 from pixmill.local.home import Home, Stack
 from pixmill.local.locks import holding, is_held
 from pixmill.settings import read_settings
@@ -30,6 +31,11 @@ def is_up(home: Home) -> bool:
     return is_held(home.supervisor_lock)
 
 
+def is_up_in_another_release(home: Home) -> bool:
+    """Its processes then run other code, and cannot work with this command."""
+    return is_up(home) and not ((stack := home.read()) and stack.is_this_release)
+
+
 def is_stopping(home: Home) -> bool:
     """Whether it is down, or a `down` is under way."""
     return is_held(home.switch_lock) or not is_up(home)
@@ -40,11 +46,13 @@ def starting(home: Home, *, temporary: bool, captions: bool = True) -> Iterator[
     """Start the servers. The dispatcher and worker start after the block, which sets the config.
 
     A `temporary` stack ends with the last `pixmill run`, and makes captions only if one of them
-    wants `captions`.
+    wants `captions`. A stack that another release started is started again.
     """
     home.create()
+    require_space(home.path)
     with holding(home.switch_lock):
-        is_new = not is_up(home)
+        home.require_buckets()
+        is_new = not is_up(home) or is_up_in_another_release(home)
         if is_new:
             _launch(home, temporary=temporary, captions=captions)
         try:
@@ -61,12 +69,13 @@ def starting(home: Home, *, temporary: bool, captions: bool = True) -> Iterator[
 
 
 def _launch(home: Home, *, temporary: bool, captions: bool) -> None:
-    _end_processes(home)  # those of a supervisor that was killed
-    stack = (home.read() or Stack()).with_web_token(read_settings().web_token).with_free_ports()
+    _end_processes(home)  # those of another release, or of a supervisor that was killed
+    stack = _next_stack(home, serves_pages=not temporary)
     home.write(stack)
     stack.enter()
     for marker, is_set in (
         (home.configured, False),
+        (home.notices, False),
         (home.temporary, temporary),
         (home.analyze_only, not captions),
     ):
@@ -94,6 +103,23 @@ def _launch(home: Home, *, temporary: bool, captions: bool) -> None:
     daemon.returncode = 0  # It is meant to outlive us.
 
 
+def chosen_web_port() -> int | None:
+    settings = read_settings()
+    return (settings.web_port or None) if "web_port" in settings.model_fields_set else None
+
+
+def _next_stack(home: Home, *, serves_pages: bool) -> Stack:
+    port, last = chosen_web_port(), home.read() or Stack()
+    stack = last.for_start(web_token=read_settings().web_token, is_set_up=home.is_set_up())
+    stack = stack.with_free_ports(servers.available_services(), web_port=port)
+    if serves_pages and port and stack.ports["web"] != port:
+        raise PixmillError(
+            f"Cannot listen on 127.0.0.1:{port}, which PIXMILL_WEB_PORT names. Choose a free port, "
+            "or unset it."
+        )
+    return stack
+
+
 def _connect(home: Home) -> App:
     stack = home.read()
     assert stack
@@ -101,8 +127,9 @@ def _connect(home: Home) -> App:
     _wait_for(home, "redis", lambda: servers.redis_answers(stack))
     _wait_for(home, "minio", lambda: servers.minio_answers(stack))
     app = App(read_settings())
-    app.images.create()
-    app.results.create()
+    if not home.is_set_up():
+        app.images.create()
+        app.results.create()
     app.images.send_events_to(servers.EVENTS_ARN)
     return app
 
@@ -124,7 +151,9 @@ def wait_until_ready(
         )
 
     _wait_for(home, "dispatcher", lambda: servers.answers(stack.address("dispatcher"), "/workers"))
-    _wait_for(home, "prometheus", lambda: servers.answers(stack.address("prometheus"), "/-/ready"))
+    if "prometheus" in stack.ports:
+        address = stack.address("prometheus")
+        _wait_for(home, "prometheus", lambda: servers.answers(address, "/-/ready"))
     if not home.temporary.exists():
         _wait_for(home, "web", lambda: servers.answers(stack.address("web"), "/"))
     _wait_for(home, "worker", lambda: bool(workers.alive()))
@@ -136,6 +165,7 @@ def _wait_for(
 ) -> None:
     deadline = time.monotonic() + seconds
     while not is_ready():
+        require_space(home.path)
         if not is_up(home):
             raise PixmillError(f"The local stack stopped. Its logs are in {home.logs}.")
         if time.monotonic() > deadline:
@@ -161,15 +191,14 @@ def wipe(home: Home) -> None:
 
 
 def _end_processes(home: Home) -> bool:
-    stack = home.read()
-    processes = _processes(home, stack) if stack else []
+    processes = _processes(home)
     # The supervisor stops its children in order. Orphans must be signalled directly.
     for process in processes:
         with suppress(psutil.Error):
             if process.parent() not in processes:
                 process.terminate()
     deadline = time.monotonic() + STOP_SECONDS
-    while stack and (left := _processes(home, stack)):
+    while left := _processes(home):
         for process in left if time.monotonic() > deadline else ():
             with suppress(psutil.Error):
                 process.kill()
@@ -177,11 +206,11 @@ def _end_processes(home: Home) -> bool:
     return bool(processes)
 
 
-def _processes(home: Home, stack: Stack) -> list[psutil.Process]:
-    # A copy of a home has the same id.
-    marks = {STACK_ID: stack.id, "PIXMILL_HOME": str(home.path)}
+def _processes(home: Home) -> list[psutil.Process]:
+    """Found without `stack.json`, so that a stack can be stopped when that is damaged."""
     return [
         process
         for process in psutil.process_iter(["environ"])
-        if marks.items() <= (process.info["environ"] or {}).items()
+        if STACK_ID in (variables := process.info["environ"] or {})
+        and variables.get("PIXMILL_HOME") == str(home.path)
     ]

@@ -12,10 +12,17 @@ from pixmill.results.records import Versioned
 from pixmill.storage import Bucket, Conflict, Missing
 
 
+class DamagedConfig(PixmillError):
+    def __init__(self, problem: str) -> None:
+        super().__init__(f"{problem} Restore it, or delete it while a dispatcher runs.")
+        self.problem = problem
+
+
 class ConfigStore:
     def __init__(self, images: Bucket, results: Bucket) -> None:
         self._results = results
-        self._name = f"config/{images.name}.json"
+        self.key = f"config/{images.name}.json"
+        self.address = f"s3://{results.name}/{self.key}"
 
     def read(self) -> Config | None:
         return self._read()[0]
@@ -36,19 +43,17 @@ class ConfigStore:
             revision = max(edited.revision + 1, floor + 1, time.time_ns() // 10**6)
             edited = edited.model_copy(update={"revision": revision})
             with suppress(Conflict):
-                self._results.write(self._name, edited.model_dump_json().encode(), replacing=etag)
+                self._results.write(self.key, edited.model_dump_json().encode(), replacing=etag)
                 return edited
 
     def _read(self) -> tuple[Config | None, str | None]:
-        where = f"s3://{self._results.name}/{self._name}"
         try:
-            version, body = self._results.read(self._name)
-            Versioned.require(body, most=FORMAT, name=where)
+            version, body = self._results.read(self.key)
+            Versioned.require(body, most=FORMAT, name=self.address)
             return Config.model_validate_json(body), version.etag
         except Missing:
             return None, None
         except ValidationError as error:
-            raise PixmillError(
-                f"{where} is damaged: {error.errors()[0]['msg']}. "
-                "Restore it, or delete it while a dispatcher runs."
+            raise DamagedConfig(
+                f"{self.address} is damaged: {error.errors()[0]['msg']}."
             ) from error

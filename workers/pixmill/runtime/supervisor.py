@@ -5,7 +5,7 @@ import os
 import signal
 import subprocess
 import time
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from contextlib import ExitStack, suppress
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -22,6 +22,8 @@ class Command:
     variables: Mapping[str, str] = field(repr=False)
     # Where its output goes. None inherits ours.
     log_file: Path | None = None
+    # Called when it has ended by itself, before it is started again.
+    before_restart: Callable[[], None] | None = field(default=None, compare=False)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -46,6 +48,8 @@ class Supervisor:
             if time.monotonic() - child.started < RESTART_SECONDS:
                 return
             log.warning("%s ended with status %s. Restarting it.", name, child.process.returncode)
+            if command.before_restart:
+                command.before_restart()
         self.stop(name)
         with ExitStack() as files:
             output = files.enter_context(command.log_file.open("ab")) if command.log_file else None
