@@ -29,9 +29,13 @@ def audit(fleet, *, captions=False, embed=None):
             zip(images, threads.map(lambda key: read(fleet.images, key), images), strict=True)
         )
 
+    problems = [
+        f"damaged: {name}" for name, one in zip(names, records, strict=True) if _is_damaged(one)
+    ]
+    records = [record for record in records if not _is_damaged(record)]
     by_key = {record["source"]["key"]: record for record in records}
     copies = Counter(record["source"]["key"] for record in records)
-    problems = [f"twice: {key}" for key, count in copies.items() if count > 1]
+    problems += [f"twice: {key}" for key, count in copies.items() if count > 1]
     problems += [f"orphaned: {key}" for key in by_key.keys() - images.keys()]
     expected = Counter(pending=0, done=0, failed=0, skipped=0)
     for key, etag in images.items():
@@ -64,6 +68,19 @@ def audit_index(fleet):
     ]
 
 
+def _is_damaged(record):
+    try:
+        json.dumps(record, allow_nan=False)
+        base64.b64decode(record.get("fingerprint", ""), validate=True)
+        for embedding in record.get("embeddings", []):
+            vector = np.frombuffer(base64.b64decode(embedding["vector"], validate=True), "<f2")
+            if not abs(np.linalg.norm(vector.astype(float)) - 1) < 0.01 or "image" not in record:
+                return True
+        return not record["source"]["key"]
+    except (KeyError, ValueError):
+        return True
+
+
 def _fate(key, data):
     if data.endswith((b"MARK:crash", b"MARK:hang", b"MARK:raise")):
         return "failed"
@@ -81,12 +98,15 @@ def _problem(fate, record, etag, data, captions, embed):
         return "missing"
     if record["source"]["etag"] != etag or record["source"]["bytes"] != len(data):
         return "stale"
+    if "missing" in record:
+        return "held back"
     if fate == "failed":
         return None if record.get("error", {}).get("code") and "tags" not in record else "misread"
     if "error" in record or "tags" not in record or (captions and "caption" not in record):
         return "unfinished"
     vector = np.frombuffer(base64.b64decode(record["embeddings"][0]["vector"]), "<f2")
-    is_own = embed is None or np.allclose(vector, embed(data), atol=2e-3)
+    own = vector if embed is None else embed(data)
+    is_own = len(vector) == len(own) and np.allclose(vector, own, atol=2e-3)
     return (
         None
         if is_own and record["source"]["sha256"] == hashlib.sha256(data).hexdigest()

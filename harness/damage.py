@@ -41,14 +41,14 @@ def spoiled(record, kind):
     return json.dumps(record).encode()
 
 
-def back_up(fleet, bucket, prefix=""):
+def back_up(fleet, bucket, prefix="", *, keys=None):
     backup = {}
 
     def read(key):
         with suppress(fleet.s3.exceptions.NoSuchKey):
             backup[key] = fleet.s3.get_object(Bucket=bucket, Key=key)["Body"].read()
 
-    _for_each(read, fleet.listing(bucket, prefix))
+    _for_each(read, fleet.listing(bucket, prefix) if keys is None else keys)
     return backup
 
 

@@ -148,12 +148,12 @@ class Servers:
 class Fleet:
     """A pair of new buckets, and the Pixmill processes that work on them."""
 
-    def __init__(self, servers_, folder, *, events=True, **settings):
+    def __init__(self, servers_, folder, *, events=True, suffix=None, **settings):
         self.servers = servers_
         self.folder = folder
         self.processes = []
-        suffix = uuid.uuid4().hex[:8]
-        self.images, self.results = f"images-{suffix}", f"results-{suffix}"
+        suffix = f"-{uuid.uuid4().hex[:8]}" if suffix is None else suffix
+        self.images, self.results = f"images{suffix}", f"results{suffix}"
         self.decode_log = folder / "decoded"
         # Settings for a process that is to load faults/sitecustomize.py.
         self.faults = {"PYTHONPATH": FAULTS, "DECODE_LOG": self.decode_log}

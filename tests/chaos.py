@@ -5,6 +5,7 @@ and their order; where each one lands among the work is up to the machine.
 """
 
 import argparse
+import json
 import random
 import signal
 import sys
@@ -20,6 +21,7 @@ from botocore.exceptions import BotoCoreError, ClientError
 from redis import RedisError
 
 from harness.audit import audit, audit_index
+from harness.damage import SPOILERS, back_up, no_events, restore, spoiled
 from harness.pictures import picture
 from harness.proxy import SLOW_DOWN, Proxy
 from harness.rig import Fleet, Servers, eventually
@@ -82,6 +84,7 @@ class Faults:
         self._fleet, self._proxy, self._chance = fleet, proxy, random.Random(seed)
         self._dispatchers = [self._dispatcher()]
         self._workers = [self._worker(), self._worker()]
+        self._backup = {}
 
     def _dispatcher(self):
         return self._fleet.dispatcher(**self._fleet.faults)
@@ -150,6 +153,45 @@ class Faults:
             time.sleep(0.02)
         redis.rpush(key, b"\xff", *reversed(seen), '[{"Event": [{}]}]', *seen)
 
+    def spoil_records(self):
+        fleet = self._fleet
+        for name, body in self._sample(fleet.results, "records/", len(SPOILERS)).items():
+            # Unless it is a failure's, or is spoiled already.
+            with suppress(KeyError, ValueError):
+                body = spoiled(json.loads(body), self._chance.choice(sorted(SPOILERS)))
+                restore(fleet, fleet.results, {name: body})
+
+    def restore_results(self):
+        """An old backup is copied over the results bucket, with the config and the index."""
+        if not self._backup:
+            self._back_up_results()
+            time.sleep(3)
+        backup = self._backup
+        self._back_up_results()
+        restore(self._fleet, self._fleet.results, backup)
+
+    def _back_up_results(self):
+        fleet = self._fleet
+        self._backup = self._sample(fleet.results, "records/", 500)
+        for prefix in ("config/", "index/", "widths/"):
+            self._backup |= back_up(fleet, fleet.results, prefix)
+
+    def lose_and_restore_images(self):
+        """A third of them vanish with no event, until a listing has noticed."""
+        fleet = self._fleet
+        backup = self._sample(fleet.images, "", len(fleet.listing(fleet.images)) // 3)
+        with no_events(fleet):
+            for key in backup:
+                fleet.delete(key)
+            fleet.app.ledger.call_for_listing()
+            with suppress(AssertionError):
+                eventually(lambda: fleet.status().missing >= len(backup) // 2, seconds=15)
+            restore(fleet, fleet.images, backup)
+
+    def _sample(self, bucket, prefix, most):
+        keys = sorted(self._fleet.listing(bucket, prefix))
+        return back_up(self._fleet, bucket, keys=self._chance.sample(keys, min(most, len(keys))))
+
     def storage_503(self):
         self._meddle(lambda _: random.random() < 0.6 and SLOW_DOWN)
 
@@ -194,6 +236,9 @@ def run_chaos(folder, *, images, faults, seed, recovery=True, captions=False):
             print(f"{number:3} {name:20} {_counts(fleet)}", flush=True)
         users.join()
         _wait_for_quiet(fleet, recovery)
+        # What users deleted while many images were lost is rightly held back with those.
+        if recovery and fleet.json("prune", "--yes")["queued"]:
+            fleet.json("status", "--wait")
 
         print(f"Users made {dict(users.done)}. The ledger says {_counts(fleet)}.")
         side = backbone.square.side
@@ -203,7 +248,9 @@ def run_chaos(folder, *, images, faults, seed, recovery=True, captions=False):
 
 def _counts(fleet):
     try:
-        return fleet.status().model_dump(include={"pending", "done", "failed", "skipped"})
+        return fleet.status().model_dump(
+            include={"pending", "done", "failed", "skipped", "missing"}
+        )
     except (RedisError, PixmillError) as error:
         return error
 
@@ -234,7 +281,7 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--seed", type=int, default=1)
     parser.add_argument("--images", type=int, default=10_000)
-    parser.add_argument("--faults", type=int, default=52)
+    parser.add_argument("--faults", type=int, default=48)
     parser.add_argument("--recovery", action=argparse.BooleanOptionalAction, default=True)
     parser.add_argument("--captions", action=argparse.BooleanOptionalAction, default=False)
     with TemporaryDirectory(prefix="pixmill-chaos-") as folder:

@@ -41,6 +41,8 @@ class IndexStatus(BaseModel):
     processes: int
     # Grows whenever the index changes.
     updates: int
+    # Whether its files may still hold deleted or replaced rows.
+    needs_purge: bool
     error: str | None
     # The backbone that answers searches while the images get the vectors of a new one.
     outgoing: str | None
@@ -158,6 +160,7 @@ def _index(
         compared=index_queue.compared() is not None,
         processes=len(ready(processes, Queue.INDEX)),
         updates=index_queue.updates(),
+        needs_purge=index_queue.needs_purge(),
         error=index_queue.error(),
         outgoing=outgoing.name if outgoing else None,
     )

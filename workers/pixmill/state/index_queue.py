@@ -113,7 +113,7 @@ class IndexQueue:
 
     def note_erasure(self) -> None:
         """Call with the write lock, before removing the row of a deleted or overwritten image."""
-        self._redis.hset(self._state, "erasure", uuid.uuid4().hex)
+        self._redis.hset(self._state, mapping={"erasure": uuid.uuid4().hex, "needs_purge": 1})
 
     def last_erasure(self) -> str:
         """A token that changes with each erasure, and with a wipe of Redis."""
