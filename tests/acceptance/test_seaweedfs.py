@@ -1,15 +1,20 @@
 """The main job on a second S3 server, which sends no events."""
 
 import json
+import os
 import socket
 from contextlib import ExitStack
 
+import pyarrow as pa
 import pytest
 
 from harness.audit import audit
 from harness.pictures import picture
 from harness.rig import Fleet, Running, eventually, outside_variables, require_program
+from pixmill.index.store import Index
 from pixmill.local.servers import answers
+from pixmill.storage.concurrency import run
+from pixmill.storage.obstore_client import ObstoreClient
 from pixmill_models.samples import bundled_photo
 
 pytestmark = pytest.mark.full
@@ -84,3 +89,16 @@ def test_the_main_job_passes_on_seaweedfs_by_listing_alone(servers, seaweed_url,
             record = fleet.record(key)
             assert record["tags"]["items"][0]["label"] == subject
             assert subject in record["caption"]["text"].lower()
+
+
+def test_the_index_and_its_large_files_are_written_with_checksums(servers, seaweed_url, tmp_path):
+    with Fleet(servers, tmp_path, events=False, AWS_ENDPOINT_URL=seaweed_url) as fleet:
+        index, large = Index(fleet.app), os.urandom(12 * 2**20).hex()
+        index.publish(table := index.create())
+        table.add(pa.Table.from_pylist([{"key": "a.jpg", "record": large}], table.schema))
+        assert index.open().to_arrow()["record"].to_pylist() == [large]
+        assert any("-" in etag for etag in fleet.listing(fleet.results, "index/").values())
+
+        quick = ObstoreClient(fleet.results, fleet.app.results.access)
+        assert run(quick.write("record", b"{}", replacing=None, content_type="text/plain"))
+        assert fleet.app.results.read("record")[1] == b"{}"

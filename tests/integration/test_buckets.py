@@ -268,6 +268,7 @@ def test_aws_events_arrive_through_sqs(servers, new_fleet, tmp_path):
         assert [one["level"] for one in events] == ["ok", "ok"]
         rules = fleet.s3.get_bucket_notification_configuration(Bucket=fleet.images)
         assert [rule["Id"] for rule in rules["QueueConfigurations"]] == ["theirs", "pixmill"]
+        assert "s3:LifecycleExpiration:*" in rules["QueueConfigurations"][1]["Events"]
         counts = ["ApproximateNumberOfMessages", "ApproximateNumberOfMessagesNotVisible"]
         left = lambda: sqs.get_queue_attributes(QueueUrl=url, AttributeNames=counts)["Attributes"]  # noqa: E731
         eventually(lambda: set(left().values()) == {"0"})

@@ -9,7 +9,11 @@ from harness.collection import fill
 from harness.pictures import picture
 from harness.proxy import s3_error
 from harness.users import user_without
-from pixmill.doctor import events, run_checks
+from pixmill.doctor import CHECKS, events, run_checks
+from pixmill.index.rebuilding import catch_up
+from pixmill.index.rows import rows_of
+from pixmill.index.writer import append
+from pixmill.results.records import Record, Source, Stored
 
 
 def faults(fleet, check, *, upload=False, **settings):
@@ -32,7 +36,7 @@ def test_a_healthy_fleet_passes_and_its_image_bucket_is_written_to_only_when_ask
     findings = fleet.json("doctor", AWS_ENDPOINT_URL=proxy.url)
 
     assert {one["level"] for one in findings} == {"ok"}
-    assert len({one["check"] for one in findings}) == 9
+    assert {one["check"] for one in findings} == {check.name for check in CHECKS}
     asked = {one.method for one in proxy.requests if one.path.startswith(f"/{fleet.images}")}
     assert asked == {"GET"}
 
@@ -105,6 +109,24 @@ def test_storage_that_ignores_or_refuses_conditions(fleet, proxy):
     proxy.meddle = lambda one: one.method == "PUT" and s3_error(501, "NotImplemented", "No.")
     found = faults(fleet, "results bucket", AWS_ENDPOINT_URL=proxy.url)
     assert_fault(found, "problem", "If-None-Match")
+
+
+def test_an_index_that_only_its_own_client_cannot_reach_or_that_is_damaged(fleet, proxy):
+    def refuse_all_but_boto3(request):
+        is_boto3 = "botocore" in request.headers["user-agent"].lower()
+        return not is_boto3 and s3_error(403, "SignatureDoesNotMatch", "No.")
+
+    assert faults(fleet, "index") == ([], "")
+    proxy.meddle = refuse_all_but_boto3
+    assert_fault(faults(fleet, "index", AWS_ENDPOINT_URL=proxy.url), "problem", "Lance", "403")
+
+    record = Record(source=Source(bucket=fleet.images, key="a.jpg", etag="1", bytes=1))
+    append(catch_up(fleet.app), rows_of([Stored(record=record, etag="1")]))
+    assert faults(fleet, "index") == ([], "")
+    for key in fleet.listing(fleet.results, "index/"):
+        if "/data/" in key:
+            fleet.app.results.delete(key)
+    assert_fault(faults(fleet, "index"), "problem", "pixmill reindex")
 
 
 def test_events_that_are_not_configured_or_do_not_arrive(fleet, monkeypatch):

@@ -46,12 +46,15 @@ def test_a_key_is_decoded_exactly_once(key, envelope):
         ("ObjectCreated:Copy", [event("a", "abc")]),
         ("ObjectRemoved:DeleteMarkerCreated", [event("a", None)]),
         ("LifecycleExpiration:Delete", [event("a", None)]),
+        ("LifecycleExpiration:DeleteMarkerCreated", [event("a", None)]),
+        ("LifecycleTransition", []),
         ("ObjectCreated:PutTagging", []),
         ("ObjectAccessed:Get", []),
     ],
 )
 def test_only_writes_and_deletions_count(name, expected):
-    assert parse_events(json.dumps(from_minio(name, "a"))) == expected
+    for envelope in (from_minio, from_aws, through_sns):
+        assert parse_events(json.dumps(envelope(name, "a"))) == expected
 
 
 def test_the_test_event_of_aws_is_no_error():

@@ -6,9 +6,10 @@ from dataclasses import dataclass
 from redis import RedisError
 
 from pixmill.app import App
-from pixmill.doctor import buckets, events, fleet, machine, redis
+from pixmill.doctor import buckets, events, fleet, index, machine, redis
 from pixmill.doctor.findings import Finding, Findings, Problem, problem
 from pixmill.errors import PixmillError
+from pixmill.index.store import Index
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -29,6 +30,11 @@ CHECKS = (
     Check(
         name="conditional writes",
         run=lambda app: buckets.check_conditional_writes(app.results),
+        needs=("results bucket",),
+    ),
+    Check(
+        name="index",
+        run=lambda app: index.check(Index(app), app.results, app.records),
         needs=("results bucket",),
     ),
     Check(

@@ -13,6 +13,7 @@ from pixmill.results.config import Configure
 from pixmill.state.entries import Priority
 from pixmill.state.ledger import Ledger
 from pixmill.storage import Bucket, EventRule
+from pixmill.storage.notifications import EXPIRATIONS
 
 EVENT_SECONDS = 20
 CONNECT = (
@@ -52,6 +53,7 @@ def _check_rules(redis: Redis, rules: list[EventRule], arn: str | None) -> Findi
     queues = [one for one in rules if not arn and re.match(r"arn:aws.*:sqs:", one.target)]
     if not ours and (relays := queues + relays):
         yield ok(f"Events go to {relays[0].target}. `--upload` checks that they arrive.")
+        yield from _check_expirations(relays)
     elif not ours:
         yield warning("No rule sends events here, so a new image waits for a listing.", CONNECT)
     elif database and not arn:
@@ -66,6 +68,17 @@ def _check_rules(redis: Redis, rules: list[EventRule], arn: str | None) -> Findi
         )
     else:
         yield ok(f"Writes and deletions are sent to {ours[0].target}.")
+        yield from _check_expirations(ours)
+
+
+def _check_expirations(rules: list[EventRule]) -> Findings:
+    if all(one.lacks_expirations for one in rules):
+        yield warning(
+            f"{rules[0].target} is not told of the images that a lifecycle rule deletes, "
+            "so their records wait for a listing.",
+            f"Its rule needs {EXPIRATIONS}, which `pixmill connect` adds to a queue's. "
+            "If another rule has that event already, send the events through EventBridge.",
+        )
 
 
 def check_by_upload(images: Bucket, ledger: Ledger, configure: Configure) -> Findings:

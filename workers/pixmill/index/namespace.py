@@ -7,6 +7,7 @@ One opened through a namespace asks it for new keys as it runs.
 import time
 import uuid
 
+import lancedb
 from lance_namespace import (
     DeclareTableRequest,
     DeclareTableResponse,
@@ -14,7 +15,9 @@ from lance_namespace import (
     DescribeTableResponse,
     LanceNamespace,
 )
+from lance_namespace.errors import TableNotFoundError
 
+from pixmill.errors import Unavailable
 from pixmill.storage import Bucket
 from pixmill.storage.objects import ACCESS_SECONDS
 
@@ -26,7 +29,7 @@ CLIENT_OPTIONS = {
 }
 
 
-class BucketNamespace(LanceNamespace):  # type: ignore[misc]
+class BucketNamespace(LanceNamespace):
     """The table `name` is the folder `<prefix><name>.lance`."""
 
     def __init__(self, bucket: Bucket, prefix: str) -> None:
@@ -39,15 +42,25 @@ class BucketNamespace(LanceNamespace):  # type: ignore[misc]
 
     def describe_table(self, request: DescribeTableRequest) -> DescribeTableResponse:
         return DescribeTableResponse(
-            location=self._location(request.id[-1]), storage_options=self._options()
+            location=self._location(request.id), storage_options=self._options()
         )
 
     def declare_table(self, request: DeclareTableRequest) -> DeclareTableResponse:
         return DeclareTableResponse(
-            location=self._location(request.id[-1]), storage_options=self._options()
+            location=self._location(request.id), storage_options=self._options()
         )
 
-    def _location(self, name: str) -> str:
+    def require_reachable(self) -> None:
+        """Have Lance look for a table that is not there. Only storage can say that it is not."""
+        try:
+            lancedb.LanceNamespaceDBConnection(self).open_table("none")
+        except TableNotFoundError:
+            pass
+        except (OSError, RuntimeError, ValueError) as error:
+            raise Unavailable(f"Lance cannot reach storage: {error!s:.600}") from error
+
+    def _location(self, table_id: list[str] | None) -> str:
+        (name,) = table_id or []
         return f"s3://{self._bucket.name}/{self._prefix}{name}.lance"
 
     def _options(self) -> dict[str, str]:

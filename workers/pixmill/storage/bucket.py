@@ -13,6 +13,7 @@ from typing import IO, TYPE_CHECKING, Any
 from botocore.exceptions import NoCredentialsError
 
 from pixmill.errors import Unavailable
+from pixmill.storage import notifications
 from pixmill.storage.addressing import find_address
 from pixmill.storage.concurrency import run
 from pixmill.storage.errors import Conflict, Missing, Refused, Unlisted, translating
@@ -33,7 +34,6 @@ if TYPE_CHECKING:
     from mypy_boto3_s3 import S3Client
 
 JSON = "application/json"
-EVENTS = ["s3:ObjectCreated:*", "s3:ObjectRemoved:*"]
 _ILLEGAL_KEY = ("XMinioInvalidObjectName", "XMinioInvalidResourceName", "KeyTooLongError")
 
 # Told of a failure, and of how many came just before it. It returns to try again, or raises.
@@ -208,34 +208,23 @@ class Bucket:
             self._s3.delete_object(Bucket=self.name, Key=key)
 
     def event_rules(self) -> list[EventRule]:
-        with self._translating(""):
-            reply: Any = self._s3.get_bucket_notification_configuration(Bucket=self.name)
-        rules = [
-            EventRule(
-                target=rule[f"{kind}Arn"],
-                is_whole=set(EVENTS) <= set(rule["Events"]) and not _is_filtered(rule),
-            )
-            for kind in ("Queue", "Topic", "LambdaFunction")
-            for rule in reply.get(f"{kind}Configurations", [])
-        ]
-        bridge = EventRule(target="EventBridge", is_whole=True)
-        return [*rules, bridge] if "EventBridgeConfiguration" in reply else rules
+        return notifications.event_rules(self._notification_configuration())
 
     def send_events_to(self, arn: str) -> bool:
-        """Add a notification rule, unless it is there. The bucket's other rules stay."""
+        """Add or complete a notification rule, if need be. The bucket's other rules stay."""
+        configuration = self._notification_configuration()
+        if is_changed := notifications.subscribe(configuration, arn):
+            with self._translating(""):
+                self._s3.put_bucket_notification_configuration(
+                    Bucket=self.name, NotificationConfiguration=configuration
+                )
+        return is_changed
+
+    def _notification_configuration(self) -> Any:
         with self._translating(""):
-            rules: Any = self._s3.get_bucket_notification_configuration(Bucket=self.name)
-            del rules["ResponseMetadata"]
-            queues = rules.setdefault("QueueConfigurations", [])
-            if any(
-                rule["QueueArn"] == arn and set(EVENTS) <= set(rule["Events"]) for rule in queues
-            ):
-                return False
-            queues.append({"Id": "pixmill", "QueueArn": arn, "Events": EVENTS})
-            self._s3.put_bucket_notification_configuration(
-                Bucket=self.name, NotificationConfiguration=rules
-            )
-        return True
+            reply: Any = self._s3.get_bucket_notification_configuration(Bucket=self.name)
+        del reply["ResponseMetadata"]
+        return reply
 
     def _translating(self, key: str) -> AbstractContextManager[None]:
         return translating(self._s3.meta.endpoint_url, self.name, key)
@@ -251,11 +240,6 @@ def _checksum(body: Any) -> str:
             digest.update(chunk)
         body.seek(start)
     return base64.b64encode(digest.digest()).decode()
-
-
-def _is_filtered(rule: Any) -> bool:
-    filters = rule.get("Filter", {}).get("Key", {}).get("FilterRules", [])
-    return any(one.get("Value") for one in filters)
 
 
 def _listed(page: Any) -> list[Version]:

@@ -88,3 +88,5 @@ class EventRule:
     target: str
     # Whether it reports every write and deletion, of any key.
     is_whole: bool
+    # Whether its target never hears of the objects that a lifecycle rule deletes.
+    lacks_expirations: bool
