@@ -9,8 +9,6 @@ from pixmill.errors import PixmillError
 
 # What the servers write in order to start, with a margin.
 LEAST_BYTES = 20_000_000
-# MinIO refuses every write once less than this share of the disk is free.
-LEAST_SHARE = 0.01
 
 
 def require_space(folder: Path) -> None:
