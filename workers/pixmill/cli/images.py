@@ -11,11 +11,12 @@ import typer
 from rich.filesize import decimal
 
 from pixmill.cli.connection import open_app
-from pixmill.cli.output import AsJson, count, pace, print_error, progress, remark, report
+from pixmill.cli.output import AsJson, count, duration, pace, print_error, progress, remark, report
 from pixmill.errors import PixmillError
 from pixmill.stages import Stage
 
 if TYPE_CHECKING:
+    from pixmill.app import App
     from pixmill.ingest.files import Found
     from pixmill.ingest.intake import ScanEstimate, Scanned
     from pixmill.ingest.upload import Upload
@@ -86,7 +87,7 @@ def scan(
         str, typer.Argument(metavar="[s3://BUCKET/PREFIX]", help="By default, the whole bucket.")
     ] = "",
     dry_run: Annotated[
-        bool, typer.Option("--dry-run", help="Only count the images and bytes it would read.")
+        bool, typer.Option("--dry-run", help="Only say what it would read, and what that takes.")
     ] = False,
     as_json: AsJson = False,
 ) -> None:
@@ -98,17 +99,56 @@ def scan(
     if prefix == location != "" and Path(location).exists() and not next(app.images.pages(prefix)):
         raise PixmillError(f"`scan` reads the bucket. For '{location}', use `pixmill upload`.")
     if dry_run:
-        size = _last(
-            intake.estimate_scan(app.images, app.ledger, app.stored_config().intake, prefix),
-            intake.ScanEstimate(),
-        )
-        line = f"A scan would read {count(size.images, 'image')} ({decimal(size.bytes)})"
-        others = f", and the start of {count(size.others, 'other object')}" if size.others else ""
-        report(asdict(size), f"{line}{others}.", as_json=as_json)
+        _dry_run(app, prefix, as_json=as_json)
     else:
         total = _last(intake.scan(app.images, app.ledger, app.configure, prefix), intake.Scanned())
         line = f"Listed {count(total.objects, 'object')}: {total.admitted:,} new or changed."
         report(asdict(total), line, as_json=as_json)
+
+
+def _dry_run(app: "App", prefix: str, *, as_json: bool) -> None:
+    from pixmill.ingest import intake
+    from pixmill.ingest.forecast import forecast
+    from pixmill.status import read_status
+
+    config = app.stored_config()
+    totals = intake.estimate_scan(app.images, app.ledger, config.intake, prefix)
+    size = _last(totals, intake.ScanEstimate())
+    sample = next(filter(None, intake.covered_pages(app.images, config.intake, prefix)), [])
+    measured = {stage: status.rate for stage, status in read_status(app).stages.items()}
+    rates = {stage: measured.get(stage) for stage in config.models.stages}
+    cost = forecast(size, rates, [version.key for version in sample])
+    others = f", and the start of {count(size.others, 'other object')}" if size.others else ""
+    report(
+        asdict(size) | asdict(cost),
+        f"A scan would read {count(size.images, 'image')} ({decimal(size.bytes)}){others}.",
+        f"S3 requests: about {cost.requests.get:,} GET, {cost.requests.put:,} PUT "
+        f"and {cost.requests.list:,} LIST.",
+        _memory_line(cost.redis_bytes, *app.redis_memory()),
+        _time_line(cost.hours, rates, is_paused=config.intake.paused),
+        as_json=as_json,
+    )
+
+
+def _memory_line(needed: int, used: int, most: int | None) -> str:
+    line = f"Redis memory: about {decimal(needed)} more."
+    if most and used + needed > most:
+        return f"{line} It has only {decimal(max(0, most - used))} left, so give it more first."
+    return line
+
+
+def _time_line(hours: float | None, rates: dict[Stage, float | None], *, is_paused: bool) -> str:
+    if hours == 0:
+        return "Time: next to none."
+    if hours is not None:
+        return f"Time: about {duration(hours * 3600)}, at the rate of the workers that run now."
+    if is_paused:
+        return "Time: not known while the fleet is paused."
+    unknown = " or ".join(stage for stage, rate in rates.items() if not rate)
+    return (
+        f"Time: not known yet, as no running worker has measured its rate for {unknown}. "
+        "Start the workers, scan a small prefix, and ask again."
+    )
 
 
 def _last(running_totals: Iterator[Totals], total: Totals) -> Totals:
@@ -139,6 +179,11 @@ def connect(
         raise PixmillError("Give the ARN of MinIO's Redis target, or set PIXMILL_SQS_URL.")
     app.configure()
     added = app.images.send_events_to(arn)
+    if any(one.target == arn and one.lacks_expirations for one in app.images.event_rules()):
+        remark(
+            "Another rule has the events of lifecycle deletions, and S3 sends each to one place. "
+            "Those deletions wait for a listing, unless the events go through EventBridge."
+        )
     line = f"s3://{app.images.name} {'now' if added else 'already'} sends its events to {arn}."
     report({"arn": arn, "added": added}, line, as_json=as_json)
 
