@@ -1,7 +1,6 @@
 """Long jobs outlive the keys that they began with."""
 
 import io
-import json
 import time
 
 import numpy as np
@@ -14,7 +13,7 @@ from pixmill.index.rebuilding import catch_up, rebuild
 from pixmill.index.rows import rows_of, vector_column
 from pixmill.index.store import Index
 from pixmill.index.writer import append
-from pixmill.results.records import Embedding, Record, Source, Stored
+from pixmill.results.records import Embedding, ImageFacts, Record, Source, Stored
 from pixmill.results.vectors import encode_vector
 from pixmill.search.export import export
 from pixmill.storage import obstore_client
@@ -25,10 +24,11 @@ ACCESS_SECONDS = 0.1
 VECTORS = unit(np.random.default_rng(0).normal(size=(600, 64)))
 
 
-def record(number):
-    source = Source(bucket="images", key=f"{number}.jpg", etag="1", bytes=1)
+def record(number, bucket="images"):
+    source = Source(bucket=bucket, key=f"{number}.jpg", etag="1", bytes=1)
     embedding = Embedding(model="model", vector=encode_vector(VECTORS[number]))
-    return Record(source=source, embeddings=[embedding])
+    image = ImageFacts(format="JPEG", width=1, height=1, taken_at=None)
+    return Record(source=source, image=image, embeddings=[embedding])
 
 
 def rows(numbers):
@@ -67,8 +67,7 @@ def test_boto3_and_obstore_take_up_new_keys(app, rotate):
 def test_a_reindex_survives_new_keys(fleet, app, rotate):
     for number in range(3):
         name = app.records.name_of(f"{number}.jpg")
-        mine = record(number).as_bytes().replace(b'"images"', json.dumps(fleet.images).encode())
-        app.results.write(name, mine, replacing=None)
+        app.results.write(name, record(number, fleet.images).as_bytes(), replacing=None)
     assert rebuild(app, rotate) == 3
 
 
