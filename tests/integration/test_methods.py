@@ -50,6 +50,8 @@ def model_of(card):
 def test_a_tagger_learns_and_a_running_worker_serves_it(
     fleet, tmp_path, method, options, reads_pixels
 ):
+    if method == "gan-w":
+        pytest.importorskip("gensim")
     if method == "thresholds":
         # Only the real backbone knows what a word means.
         (tmp_path / "words.txt").write_text("flag\n")

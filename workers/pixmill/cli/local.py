@@ -2,14 +2,13 @@
 
 import os
 import shlex
-import sys
 from typing import TYPE_CHECKING, Annotated
 
 import typer
 from rich.filesize import decimal
 
 from pixmill.cli.connection import Captions, Words, local_home, running_stack, set_choices
-from pixmill.cli.output import AsJson, remark, report
+from pixmill.cli.output import AsJson, confirm, remark, report
 from pixmill.errors import PixmillError
 
 if TYPE_CHECKING:
@@ -98,7 +97,7 @@ def down(
 
     size = home.size()
     remark(f"This deletes the images, records, models and logs in {home.path}: {decimal(size)}.")
-    if not yes and not _confirm_wipe():
+    if not yes and not confirm("Delete them?"):
         raise PixmillError("Nothing was deleted. Answer y, or add --yes.")
     stopped = stack.down(home)
     stack.wipe(home)
@@ -107,14 +106,6 @@ def down(
         f"Freed {decimal(size)}. Downloads stay in {cache_folder()} and in Hugging Face's cache.",
         as_json=as_json,
     )
-
-
-def _confirm_wipe() -> bool:
-    print("Delete them? [y/N] ", end="", file=sys.stderr, flush=True)
-    answer = sys.stdin.readline()
-    if not answer.endswith("\n") or not sys.stdin.isatty():
-        print(file=sys.stderr)
-    return answer.strip().lower() in ("y", "yes")
 
 
 def env(as_json: AsJson = False) -> None:
