@@ -120,12 +120,17 @@ def test_a_copy_that_lost_its_colour_profile_is_a_copy(space, scale):
     assert groups_of([original, saved(wide, scale=scale, icc_profile=None)]) == [[0, 1]]
 
 
-def test_files_are_not_read_for_resized_photos_nor_for_a_long_series(monkeypatch):
-    monkeypatch.setattr(grouping, "LONGEST_SERIES", 4)
-    files = [saved(photo()), saved(photo(), scale=0.5)]
+def test_a_slide_in_another_size_is_not_a_copy_of_one_with_other_small_print():
+    assert groups_of([saved(documents.slide(8)), saved(documents.slide(9), scale=0.75)]) == []
+
+
+def test_files_are_not_read_for_a_cameras_photo_nor_for_all_of_a_long_series(monkeypatch):
+    monkeypatch.setattr(grouping, "MOST_MISMATCHES", 2)
+    cat = photo("chelsea.png")
+    files = [saved(cat.resize((4000, 2660), Image.Resampling.NEAREST)), saved(cat)]
     files += [saved(documents.form(seed)) for seed in range(5)]
     assert groups_of(files, compared := []) == [[0, 1]]
-    assert compared == []
+    assert [min(pair) for pair in compared] == [2, 2]
 
 
 def test_a_time_lapse_is_not_one_group():

@@ -2,6 +2,7 @@
 
 import io
 import math
+import struct
 from contextlib import closing
 
 import imagecodecs
@@ -29,14 +30,17 @@ def read(data: bytes, side: int, max_pixels: int) -> Frame:
     if _END not in stream:
         raise truncated("JPEG 2000")
     image = Jpeg2KImageFile(io.BytesIO(data))
-    size, bits = image.size, (stream[42] & 0x7F) + 1
+    right, bottom, left, top, channels, depth = struct.unpack_from(">4I16xHB", stream, 8)
+    size, bits = (right - left, bottom - top), (depth & 0x7F) + 1
     limits.check_size(size, max_pixels)
-    limits.check_bytes(4 * math.prod(size) * int.from_bytes(stream[40:42]), max_pixels)
+    limits.check_bytes(4 * math.prod(size) * channels, max_pixels)
     profile = None if is_bare else _icc_profile(data)
     # OpenJPEG holds four bytes a sample.
     with limits.lock_if_large(4 * math.prod(size)), closing(image):
         if bits > 8:  # Pillow would keep only the high byte of colour
-            pixels = samples.shrink(imagecodecs.jpeg2k_decode(stream), side, bits=bits)
+            # Given a profile, imagecodecs would apply it before we do.
+            values = imagecodecs.jpeg2k_decode(stream if profile else data)
+            pixels = samples.shrink(values, side, bits=bits)
         else:
             pixels = _reduced(image, stream, side)
     tags = exif.read(_metadata(data, _EXIF))

@@ -86,8 +86,8 @@ def _range(samples: Samples, bits: int | None) -> _Range:
     if samples.dtype == np.uint8:
         return _BYTE
     low, high = _extremes(samples)
-    if low < -high / 16 or high > 65535 or high < 0.25:
-        return min(low, 0) if samples.dtype.kind == "u" else low, high
+    if samples.dtype.kind != "u" and (low < -high / 16 or high > 65535 or high < 0.25):
+        return low, high
     if samples.dtype.kind == "f" and high < 64 and _is_mostly_under_one(samples):
         return 0, 1  # floats run from 0 to 1, with highlights over
     # The narrowest range of bits that holds the peak; 15 bits is a dim 16.

@@ -131,8 +131,10 @@ def _is_whole(page: Any, file_bytes: int) -> bool:
 
 
 def _pixels(page: Any, data: bytes, side: int) -> Image.Image:
-    is_subsampled = page.photometric == PHOTOMETRIC.YCBCR and page.compression != COMPRESSION.JPEG
-    if is_subsampled or page.compression in _LIBTIFF_COMPRESSIONS:
+    is_ycbcr = page.photometric == PHOTOMETRIC.YCBCR and page.compression != COMPRESSION.JPEG
+    if is_ycbcr and page.bitspersample != 8:
+        raise _unsupported("kind of colour or sample")
+    if is_ycbcr or page.compression in _LIBTIFF_COMPRESSIONS:
         return samples.shrink(_through_libtiff(page, data), side)
     channels = _CHANNELS.get(page.photometric)
     if not channels or page.samplesperpixel < channels or page.dtype is None:

@@ -19,10 +19,10 @@ MOST_PIXELS = 4_000_000
 TILE = 16
 # In levels of 255, chosen on the training images of scenes and Flickr8k, and on drawn documents.
 # The largest difference in brightness may be FLOOR plus SPREAD times what is usual along the
-# edges, but never over the ceiling. That for print falls as the copy, and so each digit, shrinks.
-FLOOR, SPREAD, CEILING, PRINT_CEILING = 4, 2, 22, 15
+# edges, but never over the ceiling, which is lower for a picture with print.
+FLOOR, SPREAD, CEILING, PRINT_CEILING = 4, 2, 22, 8
 MOST_IN_A_PATCH, MOST_OVERALL = 20, 3
-# The least range of brightness in a tile that has an edge.
+# The least range of brightness that makes an edge or a stroke.
 EDGE = 24
 
 _Size = tuple[int, int]
@@ -62,8 +62,13 @@ def _match(larger: Picture, smaller: Picture) -> bool:
     usual = np.median(errors[has_edge] if has_edge.any() else errors)
     if errors.max() > min(FLOOR + SPREAD * usual, CEILING):
         return False
-    scale = min(1, size[0] / whole[0], size[1] / whole[1])
-    return errors.max() <= PRINT_CEILING * scale**1.5 or not _has_print(_resized(larger, whole))
+    return errors.max() <= _print_ceiling(size, whole) or not _has_print(_resized(larger, whole))
+
+
+def _print_ceiling(size: _Size, whole: _Size) -> float:
+    """Another digit changes less in a reduced copy, and in a picture that is small itself."""
+    scale = min(size[0] / whole[0], size[1] / whole[1])
+    return PRINT_CEILING * min(1, 2 * scale**1.5, math.sqrt(math.prod(size)) / 500)
 
 
 def _colours_match(one: Image.Image, other: Image.Image) -> bool:
@@ -81,11 +86,14 @@ def _has_print(image: Image.Image) -> bool:
     if np.convolve(np.bincount(light.ravel()), [1, 1, 1]).max() < light.size / 5:
         return False
     tiles = _tiles(light)
-    is_even = (np.abs(tiles - np.median(tiles, axis=1, keepdims=True)) <= 6).mean(axis=1) >= 0.5
-    # A pixel of a stroke is much darker, or much lighter, than those on both sides of it.
-    left, right = (light - np.roll(light, step, axis=1) for step in (3, -3))
-    is_stroke = (np.minimum(left, right) >= 48) | (np.maximum(left, right) <= -48)
-    return bool(np.count_nonzero(is_even & (_tiles(is_stroke).sum(axis=1) >= 12)) >= 4)
+    ink = np.abs(tiles - np.median(tiles, axis=1, keepdims=True))
+    ink = ink[(ink <= 6).mean(axis=1) >= 0.5].reshape(-1, TILE, TILE)
+    # A pixel of a stroke has the ground on both sides of it, across or down.
+    strokes = sum(
+        ((one[:, 3:-3] >= EDGE) & (np.maximum(one[:, :-6], one[:, 6:]) <= 8)).sum(axis=(1, 2))
+        for one in (ink, ink.mT)
+    )
+    return bool(np.count_nonzero(strokes >= 8) >= 6)
 
 
 def _capped(picture: Picture) -> _Size:

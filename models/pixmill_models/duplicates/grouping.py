@@ -15,12 +15,12 @@ from pixmill_models.duplicates.fingerprints import Fingerprints
 
 # Pairs to compare at once.
 CHUNK = 4096
-# Pictures of one size up to that of a 4K screen may be screenshots or slides of anything.
+# Up to the size of a 4K screen, a picture may be a screenshot or a slide, with text on a photo.
 SCREEN_PIXELS = 9_000_000
 # A picture in doubt is linked to only this many better ones, the most alike.
 MOST_DOUBTS = 3
-# More look-alikes than this are a series, such as a year of invoices. Their files are not read.
-LONGEST_SERIES = 100
+# Look-alikes that differ this often are a series, such as a year of invoices. The rest are not read.
+MOST_MISMATCHES = 200
 THREADS = 4
 
 _Rows = NDArray[np.int64]
@@ -40,9 +40,8 @@ class _Pictures:
         first, second, sizes = self.prints[one], self.prints[other], self.sizes
         sides = np.minimum(sizes[one], sizes[other]).min(axis=1)
         alike = copies.are_copies(first, second, sides)
-        same_size = (sizes[one] == sizes[other]).all(axis=1)
-        may_be_screens = same_size & (sizes[one].prod(axis=1) <= SCREEN_PIXELS)
-        sure = alike & ~may_be_screens & ~copies.are_plain(first)
+        fits_screen = sizes[one].prod(axis=1) <= SCREEN_PIXELS
+        sure = alike & ~fits_screen & ~copies.are_plain(first)
         doubtful = alike & ~sure
         doubtful[~alike] = copies.are_recoloured(first[~alike], second[~alike], sides[~alike])
         return sure, doubtful
@@ -62,14 +61,25 @@ def groups(
     links = _links(pictures, pairs)
 
     def split(rows: list[int]) -> list[list[int]]:
-        is_series = len(rows) > LONGEST_SERIES
-        return list(_split(pictures, links, rows, (lambda *_: False) if is_series else confirm))
+        return list(_split(pictures, links, rows, _giving_up(confirm)))
 
     threads = ThreadPoolExecutor(THREADS)
     try:
         return list(chain.from_iterable(threads.map(split, _connected(links))))
     finally:
         threads.shutdown(cancel_futures=True)
+
+
+def _giving_up(confirm: Confirm) -> Confirm:
+    mismatches = 0
+
+    def limited(better: int, worse: int) -> bool:
+        nonlocal mismatches
+        is_same = mismatches < MOST_MISMATCHES and confirm(better, worse)
+        mismatches += not is_same
+        return is_same
+
+    return limited
 
 
 def _links(pictures: _Pictures, pairs: Pairs) -> _Links:
