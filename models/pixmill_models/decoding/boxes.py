@@ -54,7 +54,7 @@ def crop(avif: bytes, size: tuple[int, int]) -> Crop | None:
 def colour_codes(avif: bytes) -> tuple[int, int] | None:
     """The colour primaries and the transfer function."""
     for box in _properties(avif):
-        if box.kind == b"colr" and box.body[:4] == b"nclx":
+        if box.kind == b"colr" and bytes(box.body[:4]) == b"nclx":
             return int.from_bytes(box.body[4:6]), int.from_bytes(box.body[6:8])
     return None
 

@@ -220,7 +220,7 @@ def _lost_share(scans: list[_Scan], parts: Parts) -> float:
 def _grey_share(stream: bytes) -> float:
     blocks = decode_leniently(stream, 8, "L")
     # Pillow inverts CMYK, and its last channel is the one that is never converted.
-    grey = np.atleast_3d(blocks)[..., -1].ravel() == (127 if blocks.mode == "CMYK" else 128)
+    grey = np.asarray(blocks.split()[-1]).ravel() == (127 if blocks.mode == "CMYK" else 128)
     # A block of the picture may be this grey too, but seldom four in a row.
     return float(np.mean(grey[3:] & grey[2:-1] & grey[1:-2] & grey[:-3])) if grey.size > 3 else 1.0
 

@@ -119,5 +119,6 @@ def _metadata(data: bytes, kind: bytes) -> bytes:
             return bytes(box.body)
         if box.kind == b"brob" and box.body[:4] == kind:
             with suppress(imagecodecs.BrotliError):
-                return bytes(imagecodecs.brotli_decode(box.body[4:], out=_MOST_METADATA_BYTES))
+                packed = bytes(box.body[4:])
+                return bytes(imagecodecs.brotli_decode(packed, out=_MOST_METADATA_BYTES))
     return b""
