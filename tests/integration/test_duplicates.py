@@ -9,6 +9,8 @@ from pixmill.index.filters import Filters
 from pixmill.index.store import Index
 from pixmill.search import duplicates
 
+pytestmark = pytest.mark.full
+
 WIDE = documents.in_space(cat((300, 200)).rotate(180), "Adobe RGB")
 IMAGES = {
     **{f"forms/{seed}.png": saved(documents.form(seed), "PNG") for seed in range(3)},

@@ -57,7 +57,9 @@ def repair(data: bytes) -> tuple[bytes, str | None]:
     before = [chunk.whole for chunk in chunks[: chunks.index(pixels[0])]]
     after = [chunk.whole for chunk in chunks[len(before) :] if chunk.kind not in (b"IDAT", b"IEND")]
     rebuilt: list[Buffer] = [*before, _chunk(b"IDAT", stream), *after, _chunk(b"IEND")]
-    return data[:_SIGNATURE_BYTES] + b"".join(rebuilt), None if is_sound and not missing else warning
+    return data[:_SIGNATURE_BYTES] + b"".join(
+        rebuilt
+    ), None if is_sound and not missing else warning
 
 
 def without_metadata(data: bytes) -> bytes:

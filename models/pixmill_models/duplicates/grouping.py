@@ -19,7 +19,7 @@ CHUNK = 4096
 SCREEN_PIXELS = 9_000_000
 # A picture in doubt is linked to only this many better ones, the most alike.
 MOST_DOUBTS = 3
-# Look-alikes that differ this often are a series, such as a year of invoices. The rest are not read.
+# Look-alikes that differ this often are a series, such as invoices. The rest are not read.
 MOST_MISMATCHES = 200
 THREADS = 4
 
