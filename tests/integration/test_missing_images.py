@@ -13,6 +13,7 @@ from pixmill.search.searcher import Searcher
 
 pytestmark = pytest.mark.full
 
+NO_KEEP_ALIVE = {"Connection": "close"}
 IMAGES = {f"{seed}.jpg": picture(seed) for seed in range(30)}
 
 
@@ -134,7 +135,9 @@ def test_an_excluded_key_is_never_listed_exported_or_served_and_its_thumbnails_g
     private = {f"private/{seed}.jpg": picture(seed) for seed in (1, 2, 3)}
     images = private | {"a.jpg": picture(1), "private/bad.jpg": b"no image"}
     worker = fill(fleet, images, done=4, failed=1)
-    web = httpx.Client(base_url=f"{start_web(fleet)}/api", trust_env=False, timeout=60)
+    web = httpx.Client(
+        base_url=f"{start_web(fleet)}/api", trust_env=False, timeout=60, headers=NO_KEEP_ALIVE
+    )
     for key in private:
         web.get("thumbnail", params={"key": key}).raise_for_status()
 
@@ -156,7 +159,6 @@ def test_an_excluded_key_is_never_listed_exported_or_served_and_its_thumbnails_g
         "failures",
     ):
         assert "private" not in web.get(route).raise_for_status().text
-    web.close()
     for command in ("search --weak cat", "search --prefix private", "export", "duplicates"):
         result = fleet.cli(*command.split())
         assert (result.returncode, "private" in result.stdout) == (0, False)

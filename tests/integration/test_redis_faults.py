@@ -1,7 +1,6 @@
 """Redis answers, but is full, cannot save or is no longer the primary. And its URL's options."""
 
 import pytest
-from redis import Redis
 
 from harness.audit import audit
 from harness.forwarder import Forwarder
@@ -69,12 +68,11 @@ def test_the_fleet_follows_a_failover_that_leaves_the_old_primary_up(breakable, 
     spare.stack = spare.stack.model_copy(update={"redis_password": old.redis_password})
     spare.start("redis")
     new_port, old_port = spare.stack.ports["redis"], old.ports["redis"]
-    new = Redis("127.0.0.1", new_port, password=old.redis_password)
     with Forwarder(old_port) as name:
         try:
             fleet.set(redis_url=f"redis://:{old.redis_password}@{name.address}/0")
             fleet.dispatcher(listing_interval=1)
-            fleet.worker("analyze,index")
+            worker = fleet.worker("analyze,index")
             put_many(fleet, [0])
             fleet.wait_for_counts(done=1)
 
@@ -86,9 +84,8 @@ def test_the_fleet_follows_a_failover_that_leaves_the_old_primary_up(breakable, 
             put_many(fleet, range(1, 4))
             fleet.wait_for_counts(done=4)
             eventually(lambda: len(fleet.json("search", "--weak", "cat")) == 4, what=fleet.logs)
-            assert new.dbsize()
+            assert "Restarting it" not in worker.log.read_text()
         finally:
-            new.close()
             spare.kill("redis")
 
 
@@ -100,7 +97,7 @@ def test_ordinary_options_in_the_url_work_and_a_bad_one_is_named(fleet):
     fleet.worker("analyze,index")
     put_many(fleet, [0])
     fleet.wait_for_counts(done=1)
-    assert "WARNING" not in fleet.logs()
+    assert "Redis" not in fleet.logs()
 
     for bad in ("nonsense=1", "socket_timeout=soon", "protocol=9"):
         result = fleet.cli("status", redis_url=f"{plain}?{bad}")

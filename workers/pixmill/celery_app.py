@@ -8,15 +8,24 @@ harms nothing, and a new upload never queues behind batches that were formed bef
 import os
 
 from celery import Celery
+from kombu.transport import redis
 
 from pixmill.app import App
 from pixmill.settings import Settings
 from pixmill.stages import Queue
-from pixmill.state.server import broker_settings
+from pixmill.state.server import PrimaryConnection, TlsPrimaryConnection, broker_settings
 
 TASK = "pixmill.batch"
 # For a new process to import what it needs. Its models are loaded afterwards.
 START_SECONDS = 120
+
+
+class Transport(redis.Transport):  # type: ignore[misc]
+    """kombu's own, but that it connects again after a failover."""
+
+    class Channel(redis.Channel):  # type: ignore[misc]
+        connection_class = PrimaryConnection
+        connection_class_ssl = TlsPrimaryConnection
 
 
 def claiming_seconds(settings: Settings) -> float:
@@ -50,6 +59,7 @@ def celery_app(app: App) -> Celery:
         broker_connection_retry_on_startup=True,
         broker_connection_max_retries=None,
         **broker_settings(app.redis_url),
+        broker_transport=f"{__name__}:Transport",
         broker_transport_options={
             "socket_timeout": 10,
             "socket_connect_timeout": 3,

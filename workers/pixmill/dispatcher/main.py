@@ -173,8 +173,6 @@ class Dispatcher:
         try:
             self._celery.send_task(TASK, kwargs={"processes": processes}, queue=queue)
         except OperationalError as error:
-            # Or it would keep a connection to a primary that has become a replica.
-            self._celery.pool.force_close_all(close_pool=False)
             raise Unavailable(redis_cause(error) or f"Cannot reach Redis: {error}") from error
 
     def recover(self) -> None:

@@ -17,6 +17,8 @@ from pixmill.errors import PixmillError
 TIMEOUT_SECONDS = 5
 # The errors with which a Redis refuses every write: full, unable to save, or a replica.
 REFUSALS = ("OOM", "MISCONF", "READONLY", "NOREPLICAS")
+# What a replica answers to a write, and to a command that was blocked when it became one.
+DEMOTED = ("read only replica", "master -> replica")
 # A larger log is left to Redis, as a rewrite then takes a long time and much memory.
 MOST_LOG_BYTES = 256 * 2**20
 
@@ -33,7 +35,7 @@ class PrimaryConnection(Connection):
             return super().read_response(*arguments, **options)
         except ResponseError as error:
             # By its text, as Redis 6 wraps the error of a script.
-            if "read only replica" not in str(error):
+            if not any(words in str(error) for words in DEMOTED):
                 raise
             self.disconnect()
             raise NotPrimary(str(error)) from error
