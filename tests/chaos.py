@@ -237,7 +237,7 @@ def run_chaos(folder, *, images, faults, seed, recovery=True, captions=False):
         users.join()
         _wait_for_quiet(fleet, recovery)
         # What users deleted while many images were lost is rightly held back with those.
-        if recovery and fleet.json("prune", "--yes")["queued"]:
+        if recovery and fleet.json("prune", "--yes")["images"]:
             fleet.json("status", "--wait")
 
         print(f"Users made {dict(users.done)}. The ledger says {_counts(fleet)}.")

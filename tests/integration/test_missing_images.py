@@ -10,6 +10,7 @@ from harness.metrics import scrape, total
 from harness.pictures import picture
 from harness.rig import eventually, run_pixmill
 from pixmill.search.searcher import Searcher
+from pixmill.state.entries import ObjectChange, Priority
 
 pytestmark = pytest.mark.full
 
@@ -59,7 +60,7 @@ def test_many_deletions_that_only_a_listing_found_are_held_back_until_a_prune(fl
     assert fleet.status().missing == 4
     with no_events(fleet):
         fleet.put(names[20], IMAGES[names[20]])
-    assert fleet.json("prune", "--yes") == {"queued": 4}
+    assert fleet.json("prune", "--yes") == {"images": 4}
     indexed(fleet, done=25, missing=0)
     assert audit(fleet) + audit_index(fleet) == []
     assert len(fleet.decoded()) == 30
@@ -71,14 +72,17 @@ def test_many_deletions_that_events_tell_of_are_carried_out_though_work_is_cance
     empty(fleet, fleet.images)
     eventually(lambda: fleet.status().pending == 30)
     fleet.list_now()
+    late = [ObjectChange(key=key, etag="0" * 32) for key in IMAGES]
+    fleet.app.ledger.admit(late, fleet.app.config(), Priority.LIVE)
     fleet.json("cancel")
     fleet.json("resume")
     indexed(fleet, missing=0)
     assert fleet.listing(fleet.results, "records/") == {}
 
 
-def test_other_work_that_meets_a_vanished_image_deletes_no_record(fleet):
+def test_other_work_that_meets_vanished_images_costs_no_record_and_no_export(fleet, tmp_path):
     fill(fleet, IMAGES)
+    fleet.json("export", out := tmp_path / "all.jsonl")
     with no_events(fleet):
         empty(fleet, fleet.images)
     fleet.json("reprocess", "--all")
@@ -86,11 +90,13 @@ def test_other_work_that_meets_a_vanished_image_deletes_no_record(fleet):
     fleet.list_now()
     indexed(fleet, missing=30)
     assert (found(fleet), len(fleet.listing(fleet.results, "records/"))) == (set(), 30)
+    assert "30 images missing" in fleet.cli("export", out).stderr
+    assert len(out.read_text().splitlines()) == 30
 
 
 @pytest.mark.parametrize("first", ["results", "images"])
 def test_a_backup_is_restored_in_either_order_with_no_model_run(fleet, first):
-    """As docs/backup.md says. The fleet runs throughout, on empty buckets and an empty Redis."""
+    """Though the dispatcher runs meanwhile, on empty buckets and an empty Redis."""
     worker = fill(fleet, IMAGES | {"a.json/hashed.jpg": picture(50)})
     before = Searcher(fleet.app).by_text("a cat", *EVERYTHING, weak=True)
     images, results = back_up(fleet, fleet.images), back_up(fleet, fleet.results)
@@ -112,6 +118,11 @@ def test_a_backup_is_restored_in_either_order_with_no_model_run(fleet, first):
 
     if first == "results":
         fleet.worker("analyze,index")
+        fleet.wait_for_counts()
+        first_few = [name for name in results if name.startswith("records/")][:5]
+        restore(fleet, fleet.results, {name: results.pop(name) for name in first_few})
+        fleet.list_now()
+        fleet.wait_for_counts(missing=5)
         restore(fleet, fleet.results, results)
         fleet.list_now()
         indexed(fleet, missing=31)
@@ -121,7 +132,8 @@ def test_a_backup_is_restored_in_either_order_with_no_model_run(fleet, first):
         restore_images()
         eventually(lambda: fleet.status().pending == 31)
         restore(fleet, fleet.results, results)
-        fleet.list_now()
+        fleet.processes[-1].terminate()
+        fleet.dispatcher()
         fleet.worker("analyze,index")
     indexed(fleet, done=31, missing=0)
 
@@ -146,6 +158,9 @@ def test_an_excluded_key_is_never_listed_exported_or_served_and_its_thumbnails_g
     fleet.dispatcher(exclude="private/")
     fleet.put("private/1.jpg", picture(99))
     fleet.delete("private/2.jpg")
+    # As when an old version of it is removed.
+    change = ObjectChange(key="private/3.jpg", etag=None)
+    fleet.app.ledger.admit([change], fleet.app.config(), Priority.LIVE)
     fleet.list_now()
     for key in private:
         for route in ("record", "thumbnail", "original"):
@@ -173,6 +188,6 @@ def test_an_excluded_key_is_never_listed_exported_or_served_and_its_thumbnails_g
     fleet.app.configure(lambda config: config.with_intake(exclude=["private/1", "private/bad"]))
     indexed(fleet, done=2)
     assert (found(fleet), len(fleet.decoded())) == ({"a.jpg", "private/3.jpg"}, 4)
-    assert fleet.json("prune", "--excluded", "--yes") == {"queued": 2}
+    assert fleet.json("prune", "--excluded", "--yes") == {"images": 2}
     indexed(fleet, done=2)
     assert len(fleet.listing(fleet.results, "records/")) == 2

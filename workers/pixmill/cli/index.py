@@ -29,6 +29,8 @@ class Format(StrEnum):
 
 
 SUFFIXES = {f".{one}": one for one in Format} | {".ndjson": Format.JSONL, ".pq": Format.PARQUET}
+# An export that lacks images replaces an earlier one only if it has this share of its bytes.
+LEAST_SHARE = 0.8
 STARTS = {Format.PARQUET: b"PAR1", Format.JSONL: b'{"key"', Format.CSV: b"key,etag,"}
 
 
@@ -113,10 +115,13 @@ def export(
             vectors_of=app.stored_config().models if has_vectors else None,
             progress=lambda done: bars.update(bar, completed=done),
         )
-        if unfinished and out and out.is_file() and not rows:
-            raise PixmillError(f"'{out}' is left as it is: no image is ready, with {unfinished}.")
+        if unfinished and out and out.is_file() and file.tell() < LEAST_SHARE * out.stat().st_size:
+            raise PixmillError(
+                f"'{out}' is left as it is: the new export is much smaller, with {unfinished}. "
+                "See `pixmill status`, or name another file."
+            )
     if unfinished:
-        remark(f"Images may be lacking, with {unfinished}. `pixmill status --wait` waits.")
+        remark(f"Images may be lacking, with {unfinished}. See `pixmill status`.")
     if out:
         line = f"Wrote {count(rows, 'image')} to {out}."
         report({"file": str(out), "format": format, "images": rows}, line, as_json=as_json)
@@ -143,9 +148,11 @@ def _update_index(app: "App") -> None:
 
 
 def _unfinished(app: "App") -> str | None:
-    """Why there may be images that the index cannot know of yet."""
+    """Why the index may lack images, though it has every record."""
     if pending := app.ledger.pending(Stage.ANALYZE):
         return f"{count(pending, 'image')} still pending"
+    if missing := app.ledger.missing():
+        return f"{count(missing, 'image')} missing from the bucket"
     return None if app.ledger.last_listing()[0] else "a listing of the buckets still to end"
 
 

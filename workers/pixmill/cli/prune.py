@@ -33,6 +33,9 @@ def prune(
         remark(f"This deletes {what}, such as {keys[0]}.")
         if not confirm("Delete them?"):
             raise PixmillError("Nothing was deleted.")
-    pruning.prune(app.ledger, keys)
-    line = f"Deleting {what}. `pixmill status --wait` waits." if keys else "Nothing to prune."
-    report({"queued": len(keys)}, line, as_json=as_json)
+    if excluded:
+        pruning.prune_excluded(app.records, keys)
+    else:
+        pruning.prune_missing(app.ledger, keys)
+    line = f"Deleted {what}." if excluded else f"Deleting {what}. `pixmill status --wait` waits."
+    report({"images": len(keys)}, line if keys else "Nothing to prune.", as_json=as_json)

@@ -172,11 +172,12 @@ def failures(
     from pixmill.ingest.intake import key_or_prefix
 
     app = open_app()
+    covers = app.config().intake.covers
     causes: defaultdict[str, list[dict[str, str]]] = defaultdict(list)
     for key, failure in sorted(
         app.ledger.failures(key_or_prefix(prefix, app.settings.image_bucket)).items()
     ):
-        if code in (None, failure.code):
+        if code in (None, failure.code) and covers(key):
             causes[failure.code].append(
                 {"key": key, "stage": failure.stage, "message": failure.message}
             )

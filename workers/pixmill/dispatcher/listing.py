@@ -71,6 +71,7 @@ class Listing:
         self._token = token
         self._bucket = app.images.name
         self._started = app.ledger.now()
+        self._knew_every_record = app.ledger.knows_every_record()
         self._images = HashedSet()
         self._records = HashedSet()
         # How many records are of covered images, and whether any was not as the ledger expected.
@@ -163,11 +164,14 @@ class Listing:
         return absent
 
     def _report_absent(self, absence: Absence) -> None:
+        # A few records that someone has just put there may be the start of a restore.
+        spares_new = absence is Absence.UNLISTED and self._knew_every_record
         covers = self._config.intake.covers
         for page in self._renewing(self._ledger.pages()):
             undecided = (one for one in page if one.etag != Absence.HELD_BACK and covers(one.key))
+            absent = (one for one in undecided if self._is_absent(one))
             self._ledger.report_absent(
-                [one.key for one in undecided if self._is_absent(one)], absence
+                [one.key for one in absent if not spares_new or one.time < self._started], absence
             )
 
     def _is_absent(self, entry: Entry) -> bool:

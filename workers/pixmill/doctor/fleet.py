@@ -8,7 +8,6 @@ from pixmill.dispatcher.demand import demand
 from pixmill.dispatcher.metrics import has_dispatcher
 from pixmill.doctor.findings import Finding, Findings, Problem, ok, problem, warning
 from pixmill.stages import Queue, Stage
-from pixmill.state.entries import State
 from pixmill.state.index_queue import IndexQueue
 from pixmill.state.ledger import Ledger
 from pixmill.state.worker_registry import ProcessInfo, WorkerRegistry, ready
@@ -22,7 +21,7 @@ def check_dispatcher(ledger: Ledger, redis: Redis, namespace: str) -> Findings:
     yield ok("A dispatcher is running.")
     if (config := ledger.config()) and config.intake.paused:
         yield warning("The fleet is paused.", "Run `pixmill resume` to continue.")
-    if missing := sum(ledger.counts()[State.MISSING, stage] for stage in Stage):
+    if missing := ledger.missing():
         yield warning(
             f"Images are missing from the image bucket ({missing:,}). Their records are kept.",
             "Restore the images, and no model runs. Or `pixmill prune` deletes the records.",

@@ -1,11 +1,13 @@
 """Deleting the records that stay until a person says so: of missing images, and excluded ones."""
 
 from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
 
 from pixmill.results.config import Scope
 from pixmill.results.records import Records
 from pixmill.state.entries import Absence, State
 from pixmill.state.ledger import PAGE, Ledger
+from pixmill.storage.concurrency import AT_ONCE
 
 
 def missing_keys(ledger: Ledger, prefix: str) -> list[str]:
@@ -19,7 +21,13 @@ def excluded_keys(records: Records, scope: Scope, prefix: str) -> Iterator[str]:
     return (key for key in keys if key and key.startswith(prefix) and not scope.covers(key))
 
 
-def prune(ledger: Ledger, keys: list[str]) -> None:
+def prune_excluded(records: Records, keys: list[str]) -> None:
+    """No worker writes these records, and the index has no rows for them."""
+    with ThreadPoolExecutor(AT_ONCE) as threads:
+        list(threads.map(records.delete, keys))
+
+
+def prune_missing(ledger: Ledger, keys: list[str]) -> None:
     """Have the workers delete these records. One whose image has come back meanwhile stays."""
     for start in range(0, len(keys), PAGE):
         ledger.report_absent(keys[start : start + PAGE], Absence.DELETED)

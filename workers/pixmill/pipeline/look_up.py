@@ -8,7 +8,7 @@ from pixmill.pipeline.plan import Destination, Needs
 from pixmill.results.records import Superseded
 from pixmill.stages import Stage
 from pixmill.state.entries import NO_RECORD, Absence, Mode, Outcome, Priority, State, record_mark
-from pixmill.storage import Missing, Version
+from pixmill.storage import Version
 
 # If recording that an image crashed goes wrong this often too, only the ledger says so.
 FAILURE_WRITES = 5
@@ -37,19 +37,27 @@ def look_up(batch: Batch, needs: Needs) -> list[Item]:
 
     async def read(item: Item) -> None:
         started = time.perf_counter()
+        if not batch.intake.covers(item.key):
+            return await _check_deletion(batch, item)
         await _read(batch, item)
         batch.metrics.steps["check"].observe(time.perf_counter() - started)
-        ready.append(item)
+        return ready.append(item)
 
     batch.request(read, to_read, until=batch.deadline())
     return ready
 
 
+async def _check_deletion(batch: Batch, item: Item) -> None:
+    """Of an excluded image, which is asked about only if it has a record. No byte of it is read."""
+    item.stored = await batch.records.read_async(item.key)
+    if item.stored.etag:
+        await batch.images.version_async(item.key)
+    item.destination = Destination(State.GONE, item.entry.stage)
+
+
 async def _read(batch: Batch, item: Item) -> None:
     entry, has_no_tries_left = item.entry, item.entry.tries >= batch.settings.attempts
     item.stored = await batch.records.read_async(item.key)
-    if not batch.intake.covers(item.key):
-        raise Missing(f"{item.key} is excluded, so storage is not asked whether it was deleted.")
     record = item.stored.record
     if record and _is_just_written(item) and not has_no_tries_left:
         # No HEAD is needed. If the image has changed since, its download or a listing shows it.

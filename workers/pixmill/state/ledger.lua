@@ -105,6 +105,8 @@ local function is_pending(entry) return entry.state == 'waiting' or entry.state 
 -- One worker at a time holds an image, so a held one starts again only when its holder is done.
 local function restart(entry, priority, mode, time, etag)
   if is_pending(entry) then
+    -- News of the image may be older than that of its deletion. The worker asks storage.
+    if entry.etag == DELETED then etag = DELETED end
     if mode == VERIFY or (mode == 'work' and entry.mode ~= VERIFY) then
       mode = entry.mode
     elseif entry.mode ~= 'work' and entry.mode ~= VERIFY and entry.mode ~= mode then

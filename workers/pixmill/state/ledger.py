@@ -212,6 +212,10 @@ class Ledger:
         fields = (value for pair in findings.items() for value in pair)
         return bool(self._call("keep_listing", token, _ms(seconds), *fields))
 
+    def knows_every_record(self) -> bool:
+        """Whether the records have been listed since Redis may have lost entries."""
+        return bool(self._redis.hexists(f"{self.namespace}control", "adopted"))
+
     def last_listing(self) -> tuple[bool, int]:
         """Whether one has ended since it was last called for, and how many images it left out."""
         listed, unscanned = self._redis.hmget(f"{self.namespace}control", "listed", "unscanned")
@@ -249,6 +253,10 @@ class Ledger:
         return sum(
             counts[state, one] for state in (State.WAITING, State.HELD) for one in stages or Stage
         )
+
+    def missing(self) -> int:
+        counts = self.counts()
+        return sum(counts[State.MISSING, stage] for stage in Stage)
 
     def ask_waiting(self, pipeline: Any) -> Any:
         """Add to `pipeline` the question of how many images wait in each stage."""

@@ -37,14 +37,12 @@ function ops.revisit(mode, keys)
   save(entries)
 end
 
--- Has a worker check that these images are gone. `absence` says what then becomes of their records.
+-- Has a worker check, ahead of any backfill, that these images are gone. `absence` says what then
+-- becomes of their records.
 function ops.report_absent(absence, keys)
   local entries = load(cjson.decode(keys))
   for _, entry in ipairs(entries) do
-    if not (is_pending(entry) and entry.etag == DELETED) then
-      entry.etag = absence
-      revisit(entry, VERIFY)
-    end
+    restart(entry, 'live', is_taken_in(entry) and 'work' or VERIFY, NOW, absence)
   end
   save(entries)
 end
