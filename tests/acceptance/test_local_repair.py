@@ -186,7 +186,9 @@ def test_a_config_with_no_copy_is_reset_only_when_asked_and_then_paused(laptop, 
     with pytest.raises(PixmillError, match=r"--repair` keeps what can be read of it"):
         start(laptop)
 
-    assert choices(start(laptop, repair=True)) == (config.models, [], True)
+    repaired = start(laptop, repair=True)
+    assert choices(repaired) == (config.models, [], True)
+    assert not repaired.intake.covers("private/a.jpg")
     assert "were reset: PIXMILL_INCLUDE, PIXMILL_EXCLUDE" in capsys.readouterr().err
 
     shutil.rmtree(results(laptop) / CONFIG)

@@ -2,6 +2,7 @@
 
 import random
 from dataclasses import replace
+from importlib.util import find_spec
 
 import numpy as np
 import pytest
@@ -22,6 +23,9 @@ from pixmill_models.training.loop import TrainingSpec, learn
 from pixmill_models.training.new_words import add_words
 from pixmill_models.training.run import Run
 from pixmill_models.training.thresholds import per_label_thresholds
+
+needs_gensim = pytest.mark.skipif(not find_spec("gensim"), reason="this Python has no gensim")
+GAN_W = pytest.param("gan-w", marks=needs_gensim)
 
 
 def run_of(truth, folder=None, seed=0):
@@ -60,7 +64,7 @@ def test_copies_of_an_image_are_scored_as_one_with_all_their_labels(tmp_path):
     assert one.image.labels == ("beach", "sunset")
 
 
-@pytest.mark.parametrize("method", ["tagger", "thresholds", "gan-w"])
+@pytest.mark.parametrize("method", ["tagger", "thresholds", GAN_W])
 def test_the_least_data_that_is_accepted_trains(method, tmp_path, small_backbone):
     def train(examples):
         images = labelled(tmp_path, range(10))
@@ -92,7 +96,7 @@ def test_training_stops_early_and_keeps_its_best_epoch(tmp_path):
 
 
 @pytest.mark.parametrize(
-    "method", ["tagger", "gan-w", pytest.param("cnn-lstm", marks=pytest.mark.full)]
+    "method", ["tagger", GAN_W, pytest.param("cnn-lstm", marks=pytest.mark.full)]
 )
 def test_interrupted_training_resumes_to_the_very_same_model(method, tmp_path, small_backbone):
     steps, remarks = [], []
@@ -141,6 +145,7 @@ def test_thresholds_stay_put_on_noise_and_move_on_clear_evidence():
     assert np.abs(fitted(3000, offset=1.5) - 1.5).mean() < 0.3
 
 
+@needs_gensim
 def test_a_word_is_added_to_gan_w_and_nothing_else_moves(tmp_path, small_backbone):
     backbone = pin(str(small_backbone), BACKBONES)
     old = trained_on_colours("gan-w", tmp_path, small_backbone, epochs=8)

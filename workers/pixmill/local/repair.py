@@ -25,6 +25,8 @@ from pixmill_models.runtime.names import Role
 from pixmill_models.training.cards import Trained
 
 REPAIR = "`pixmill up --repair`"
+# A prefix that no image has.
+NO_KEY = "pixmill-includes-nothing/"
 # The fields of `Models` that a user chooses, in the user's words.
 CHOICES = {
     "backbone": "the backbone",
@@ -62,15 +64,15 @@ def repair_config(home: Home, app: App) -> Iterator[str]:
         yield "The config was restored from the copy in Redis. Nothing was reset."
         return
     models, lost = readable_models(body)
-    # Paused, or it would read images that were excluded and redo results with other models.
-    app.configure(
-        lambda _: Config(models=models, intake=Intake(since=app.images.now(), paused=True))
-    )
+    # Or it would redo results with other models, and show images that were excluded.
+    intake = Intake(since=app.images.now(), paused=True, include=[NO_KEY])
+    app.configure(lambda _: Config(models=models, intake=intake))
     reset = ", ".join([*lost, "PIXMILL_INCLUDE", "PIXMILL_EXCLUDE", "the limit"])
     yield f"Redis has no copy of the config, so these were reset: {reset}."
     yield (
-        "The stack is paused. Choose them again, with `pixmill up` and `pixmill models use`. "
-        "Then run `pixmill resume`, and `pixmill scan` for images that have no record."
+        "The stack is paused, and shows no image until you run `PIXMILL_INCLUDE='[]' pixmill up`, "
+        "with your prefixes and other choices if you had any. Then run `pixmill resume`, "
+        "and `pixmill scan` for images that have no record."
     )
 
 
