@@ -20,10 +20,10 @@ TASK = "pixmill.batch"
 START_SECONDS = 120
 
 
-class Transport(redis.Transport):  # type: ignore[misc]
+class Transport(redis.Transport):
     """kombu's own, but that it connects again after a failover."""
 
-    class Channel(redis.Channel):  # type: ignore[misc]
+    class Channel(redis.Channel):
         connection_class = PrimaryConnection
         connection_class_ssl = TlsPrimaryConnection
 

@@ -67,7 +67,7 @@ class SqsInbox:
                 # On AWS boto3 chooses the host, so that FIPS and dual-stack settings apply.
                 endpoint_url=None if region else f"{parts.scheme}://{parts.netloc}",
                 region_name=region[1] if region else None,
-                config=Config(
+                config=Config(  # type: ignore[call-arg]
                     connect_timeout=3,
                     read_timeout=20,
                     retries={"total_max_attempts": 2},

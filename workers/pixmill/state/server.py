@@ -37,7 +37,7 @@ class PrimaryConnection(Connection):
             # By its text, as Redis 6 wraps the error of a script.
             if not any(words in str(error) for words in DEMOTED):
                 raise
-            self.disconnect()
+            self.disconnect()  # type: ignore[no-untyped-call]
             raise NotPrimary(str(error)) from error
 
 
@@ -47,7 +47,7 @@ class TlsPrimaryConnection(PrimaryConnection, SSLConnection):
 
 def connect(url: str) -> Redis:
     given = _options(url)
-    options = {"socket_connect_timeout": 3, **given} | {
+    options: dict[str, Any] = {"socket_connect_timeout": 3, **given} | {
         "connection_class": TlsPrimaryConnection if _is_tls(url) else PrimaryConnection,
         "decode_responses": True,
         "socket_timeout": max(given.get("socket_timeout", 0), TIMEOUT_SECONDS),
