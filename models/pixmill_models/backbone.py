@@ -4,6 +4,9 @@ from collections.abc import Callable, Sequence
 from typing import Any, Literal, Protocol, runtime_checkable
 
 from pixmill_models.checkpoints import BACKBONES, SIGLIP2, Checkpoint
+from pixmill_models.decoding import Picture
+from pixmill_models.decoding.preprocessing import views_of
+from pixmill_models.networks.siglip.pooling import pooled
 from pixmill_models.pixels import Square, Vectors
 from pixmill_models.roles import Tag
 from pixmill_models.runtime.devices import DeviceChoice, choose_device
@@ -35,6 +38,11 @@ class TaggingBackbone(Backbone, Protocol):
     ) -> Callable[[Sequence[Any]], tuple[Vectors, list[list[Tag]]]]:
         """A function from pictures to their vectors, rounded to float16, and the tags of those."""
         ...
+
+
+def embed_picture(backbone: Backbone, picture: Picture) -> Vectors:
+    """(width,), as a worker would store it: a very long picture is looked at in parts."""
+    return pooled(backbone.embed(views_of(picture, backbone.square)))
 
 
 def load_backbone(

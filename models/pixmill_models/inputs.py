@@ -13,9 +13,11 @@ import numpy as np
 
 from pixmill_models.backbone import Precision, load_backbone
 from pixmill_models.checkpoints import Checkpoint
-from pixmill_models.decoding import decode
+from pixmill_models.decoding import Picture, decode
+from pixmill_models.decoding.preprocessing import views_of
 from pixmill_models.formats import MAX_PIXELS, BadImage
-from pixmill_models.pixels import Pixels, Square, unit
+from pixmill_models.networks.siglip.pooling import pooled
+from pixmill_models.pixels import Square, unit
 from pixmill_models.roles import Embedder, Input
 from pixmill_models.runtime.devices import Device
 from pixmill_models.runtime.errors import ModelError, some
@@ -35,6 +37,8 @@ class Extractor:
     load: Callable[[], Embedder]
     # Whether one call uses only one core, so that calls should run in parallel.
     is_single_threaded: bool = False
+    # Whether it looks at a very long image in parts, as the backbone of a worker does.
+    divides: bool = False
 
     @classmethod
     def of_backbone(cls, checkpoint: Checkpoint, context: "Context") -> "Extractor":
@@ -46,7 +50,7 @@ class Extractor:
             precision=context.precision,
             threads=1 if is_cpu else None,
         )
-        return cls(name=checkpoint.name, load=load, is_single_threaded=is_cpu)
+        return cls(name=checkpoint.name, load=load, is_single_threaded=is_cpu, divides=True)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -120,7 +124,9 @@ def distinct(prepared: Iterable[Prepared]) -> list[Prepared]:
 def _squares(square: Square, context: Context, images: Sequence[Labelled]) -> list[Prepared | str]:
     def one(image: Labelled) -> Prepared:
         data = image.source.read()
-        return Prepared(image=image, sha256=_digest(data), input=_fit(data, square, context))
+        return Prepared(
+            image=image, sha256=_digest(data), input=square.fit(_decode(data, square, context))
+        )
 
     return [_or_problem(one, image) for image in images]
 
@@ -138,15 +144,17 @@ class _Vectors:
         new = {
             one.sha256: one.input
             for one in found
-            if isinstance(one, Prepared) and one.input.ndim == 3
+            if isinstance(one, Prepared) and one.input.ndim == 4
         }
         if new:
-            embedder, pixels = self._embedder(), list(new.values())
+            embedder, pixels = self._embedder(), [view for views in new.values() for view in views]
             size = embedder.batch_size
             parts = (pixels[start : start + size] for start in range(0, len(pixels), size))
             with nullcontext() if self._extractor.is_single_threaded else self._lock:
                 vectors = [row for part in parts for row in in_parts(embedder.embed, part)]
-            self._cache.put(dict(zip(new, unit(np.stack(vectors)), strict=True)))
+            ends = np.cumsum([len(views) for views in new.values()])
+            of_each = np.split(unit(np.stack(vectors)), ends[:-1])
+            self._cache.put(dict(zip(new, map(pooled, of_each), strict=True)))
         return [
             self._from_cache(one) if isinstance(one, Prepared) and one.sha256 in new else one
             for one in found
@@ -167,7 +175,9 @@ class _Vectors:
             sha256 = _digest(data := image.source.read())
         square = self._embedder().square
         assert square
-        return Prepared(image=image, sha256=sha256, input=_fit(data, square, self._context))
+        picture = _decode(data, square, self._context)
+        views = views_of(picture, square) if self._extractor.divides else [square.fit(picture)]
+        return Prepared(image=image, sha256=sha256, input=np.stack(views))
 
     def _from_cache(self, one: Prepared) -> Prepared:
         vector = self._cache.get(one.sha256)
@@ -188,8 +198,8 @@ def _or_problem(step: Callable[[Labelled], Prepared], image: Labelled) -> Prepar
         return f"{image.name} ({str(error).rstrip('.')})"
 
 
-def _fit(data: bytes, square: Square, context: Context) -> Pixels:
-    return square.fit(decode(data, side=square.side, max_pixels=context.max_pixels))
+def _decode(data: bytes, square: Square, context: Context) -> Picture:
+    return decode(data, side=square.side, max_pixels=context.max_pixels)
 
 
 def _digest(data: bytes) -> str:

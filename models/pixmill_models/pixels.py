@@ -7,6 +7,7 @@ from numpy.typing import NDArray
 from PIL import Image
 
 from pixmill_models.decoding import Picture
+from pixmill_models.decoding.long_images import part_boxes
 
 Pixels = NDArray[np.uint8]
 Vectors = NDArray[np.float32]
@@ -22,6 +23,12 @@ class Square:
     def fit(self, picture: Picture) -> Pixels:
         """Returns (side, side, 3), RGB."""
         return np.asarray(picture.pixels.resize((self.side, self.side), self.resample))
+
+    def fit_parts(self, picture: Picture) -> list[Pixels]:
+        """A square for each part of a very long picture, in order."""
+        boxes = part_boxes((picture.width, picture.height), picture.pixels.size)
+        size = (self.side, self.side)
+        return [np.asarray(picture.pixels.resize(size, self.resample, box)) for box in boxes]
 
     def blank(self) -> Pixels:
         return np.zeros((self.side, self.side, 3), np.uint8)

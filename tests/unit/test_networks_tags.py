@@ -10,11 +10,13 @@ from harness.small_models import blotches, one_torch_thread, roughen, save_small
 from pixmill_models import tagger as tagging
 from pixmill_models.backbone import TaggingBackbone, load_backbone
 from pixmill_models.checkpoints import BACKBONES, pin
+from pixmill_models.decoding.detail import Detail
 from pixmill_models.networks.siglip.device_tags import DeviceTags
 from pixmill_models.pixels import unit
 from pixmill_models.roles import Tag
 from pixmill_models.tagger import STEEPNESS, THRESHOLD, WordTagger
 from pixmill_models.text.selection import DISCOUNT
+from pixmill_models.text.special_words import PERSON_BONUS
 
 on_each_device = pytest.mark.parametrize(
     "device", ["cpu", pytest.param("cuda", marks=pytest.mark.cuda)]
@@ -38,14 +40,16 @@ def random_word_vectors(monkeypatch):
 
 
 def tagger_of(count):
-    """Every third line has two rivals."""
-    return WordTagger([f"a{n} / b{n}" if n % 3 == 2 else f"a{n}" for n in range(count)])
+    """Every third line has two rivals. The second word has a bonus, and the fourth is measured."""
+    words = [f"a{n} / b{n}" if n % 3 == 2 else f"a{n}" for n in range(count)]
+    return WordTagger([{"a1": "Person", "a3": "blurry"}.get(word, word) for word in words])
 
 
 def images_for(tagger):
     """Each is near three of the words, but for the last few, which are near none."""
     chance, words = np.random.default_rng(0), tagger.table.words
     near = words[chance.integers(len(words), size=(60, 3))].sum(axis=1)
+    near[:8] += words[1:2].sum(axis=0)
     return unit(np.concatenate([near, chance.standard_normal((4, WIDTH))]))
 
 
@@ -53,6 +57,9 @@ def by_the_rule(tagger, vector):
     table, stored = tagger.table, vector.astype(np.float16).astype(float)
     ordinary = table.reference @ stored
     evidence = (table.words @ stored - ordinary.mean()) / ordinary.std()
+    is_person = np.array(tagger.labels) == "Person"
+    evidence += PERSON_BONUS * is_person
+    evidence[np.array(tagger.labels) == "blurry"] = 0
     running, tags = np.flatnonzero(evidence >= THRESHOLD), []
     while len(running) and len(tags) < tagging.MAX_TAGS:
         best = running[evidence[running].argmax()]
@@ -60,6 +67,7 @@ def by_the_rule(tagger, vector):
         tags.append(Tag(tagger.labels[best], round(float(score), 3)))
         running = running[table.lines[running] != table.lines[best]]
         resemblance = np.maximum(table.words[running] @ table.words[best], 0)
+        resemblance[is_person[running] | is_person[best]] = 0
         evidence[running] -= DISCOUNT * resemblance * evidence[best]
         running = running[evidence[running] >= THRESHOLD]
     return tags
@@ -79,6 +87,28 @@ def test_no_vectors_and_vectors_of_zeros_get_no_tags():
     tagger = tagger_of(5)
     assert tagger.tag_batch(np.zeros((0, WIDTH), np.float32)) == []
     assert tagger.tag_batch(np.zeros((2, WIDTH), np.float32)) == [[], []]
+
+
+def test_only_the_pixels_make_an_image_blurry_or_blank():
+    tagger = WordTagger(["cat", "sharp / Blurry", "blank"])
+    cat, sharp, blurry, blank = tagger.table.words
+
+    def labels(vector, sharpness, is_blank=False):
+        detail = Detail(sharpness=sharpness, is_blank=is_blank)
+        return {tag.label for tag in tagger.tag_image(vector, detail=detail)}
+
+    assert labels(blurry, 0.2) == labels(blank, 0.2) == set()
+    assert labels(cat, 0.05) == {"cat", "Blurry"}
+    assert (labels(sharp, 0.2), labels(sharp, 0.05)) == ({"sharp"}, {"Blurry"})
+    assert labels(cat, 0, is_blank=True) == {"blank"}
+    assert WordTagger(["cat"]).tag_image(cat, detail=Detail(sharpness=0, is_blank=True)) == []
+
+
+def test_the_first_recipe_keeps_its_name_and_treats_no_word_apart():
+    first, second = (WordTagger(["person", "blurry"], recipe=recipe) for recipe in (1, 2))
+    assert first.name == second.name.replace("+words2:", "+words1:") != second.name
+    assert not first.table.bonus.any()
+    assert [tag.label for tag in first.tag(first.table.words[1])] == ["blurry"]
 
 
 @on_each_device

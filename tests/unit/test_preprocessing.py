@@ -91,19 +91,20 @@ RESIZED_ON_DEVICE = {
     "grey with a colour profile": lambda: saved(mode="L", icc_profile=RED_FOR_BLUE),
     "progressive": lambda: saved(progressive=True),
     "stored as RGB": lambda: saved(keep_rgb=True, subsampling=0),
-    "spare bytes": lambda: with_spare_bytes(saved(size=(901, 603))),
-    "grey with spare bytes": lambda: with_spare_bytes(saved(mode="L")),
-    "no end marker": lambda: saved()[:-2],
     "small": lambda: saved(size=(97, 65)),
     "huge": lambda: saved("astronaut.png", subsampling=1, size=(4001, 3003), orientation=6),
-    "panoramic": lambda: saved(size=(4000, 300)),
+    "wide": lambda: saved(size=(4000, 1010)),
 }
 FINISHED_BY_PILLOW = {
     "CMYK": lambda: saved(mode="CMYK"),
     "grey with a profile": lambda: saved(mode="L", icc_profile=ADOBE_GREY),
+    "spare bytes": lambda: with_spare_bytes(saved(size=(901, 603))),
+    "grey with spare bytes": lambda: with_spare_bytes(saved(mode="L")),
+    "no end marker": lambda: saved()[:-2],
     "tiny": lambda: saved(size=(8, 8)),
     "one pixel": lambda: saved(size=(1, 1)),
     "one column": lambda: saved(size=(1, 900)),
+    "panoramic": lambda: saved(size=(4000, 300)),
     "a long strip": lambda: saved(size=(20_000, 70)),
     "PNG with alpha": lambda: saved(mode="RGBA", format="PNG", size=(300, 200), orientation=6),
 }
@@ -166,7 +167,7 @@ def outcomes(preprocessor, files):
 def verdict(outcome):
     if isinstance(outcome, str):
         return outcome
-    return outcome.format, outcome.width, outcome.height, outcome.taken_at
+    return outcome.format, outcome.width, outcome.height, outcome.taken_at, outcome.warning
 
 
 def pixels(prepared, square=SQUARE):
@@ -178,7 +179,9 @@ def exactly(outcome):
     if isinstance(outcome, str):
         return outcome
     squares = [pixels(outcome, square).tobytes() for square in outcome.squares]
-    return verdict(outcome), outcome.fingerprint, sorted(squares)
+    divided = outcome.divided.squares.values() if outcome.divided else []
+    parts = [part.tobytes() for some in divided for part in some]
+    return verdict(outcome), outcome.fingerprint, sorted(squares), sorted(parts)
 
 
 def assert_close(ours, pillows, square=SQUARE):
@@ -189,6 +192,8 @@ def assert_close(ours, pillows, square=SQUARE):
     prints = [np.frombuffer(one.fingerprint, np.uint8)[None] for one in (ours, pillows)]
     assert np.abs(prints[0].astype(int) - prints[1]).max() <= 8
     assert are_copies(*prints, np.array([4000]))
+    assert ours.detail.sharpness == pytest.approx(pillows.detail.sharpness, rel=0.1)
+    assert ours.detail.is_blank is pillows.detail.is_blank
 
 
 def mixed_batch():
@@ -253,10 +258,11 @@ def test_the_most_that_the_device_shrinks_by_is_within_its_limits(device):
     square = Square(side=100, resample=Image.Resampling.BICUBIC)
     long = resampling.MOST_SHRINKING * square.side
     for size in ((long, 150), (150, long)):
-        (ours,) = outcomes(new(device, [square]), [saved(size=size)])
-        with Image.open(io.BytesIO(saved(size=size))) as image:
-            expected = image.resize((square.side, square.side), square.resample)
-        assert np.abs(pixels(ours, square).astype(int) - np.asarray(expected)).mean() < 0.5
+        image = photo("coffee.png").resize(size)
+        floats = resampling.as_floats([torch.tensor(np.ravel(image), device=device)], size)
+        (ours,) = resampling.upright_bytes(resampling.resized(floats, square), orientation=1)
+        expected = image.resize((square.side, square.side), square.resample)
+        assert np.abs(ours.cpu().numpy().astype(int) - np.asarray(expected)).mean() < 0.5
 
 
 @on_each_device

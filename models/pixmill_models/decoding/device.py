@@ -3,6 +3,7 @@
 A JPEG is decoded at reduced size into a pinned buffer. When that is full it crosses in one copy,
 and the device resizes the pictures, turns them upright, converts their colours and makes the
 miniatures for their fingerprints. Pillow finishes any other image, whose squares are only moved.
+The device measures the sharpness of them all.
 """
 
 from collections import defaultdict
@@ -15,9 +16,11 @@ from numpy.typing import NDArray
 from torch import Tensor
 
 from pixmill_models.decoding import colour, jpeg, resampling
+from pixmill_models.decoding.detail import MEASURED, Detail, details_of, measure
 from pixmill_models.decoding.jpeg_segments import Parts
+from pixmill_models.decoding.long_images import is_long
 from pixmill_models.decoding.picture import blame_file, decode, upright_size
-from pixmill_models.decoding.preprocessing import Prepared, decoding_side
+from pixmill_models.decoding.preprocessing import Divided, Prepared, decoding_side, divide
 from pixmill_models.decoding.staging import Staging
 from pixmill_models.duplicates.fingerprints import SIDE, fingerprint, fingerprints_of
 from pixmill_models.formats import BadImage, Buffer, identify
@@ -28,6 +31,8 @@ from pixmill_models.runtime.devices import Device
 STAGING_BYTES = 16 * 2**20
 # Small pictures grow when resized, so the squares made from one buffer have a limit too.
 SQUARE_PIXELS_AT_ONCE = 4 * 2**20
+# Measuring holds about 1 MB for each.
+MEASURED_AT_ONCE = 128
 # A fingerprint is made from a square. A smaller square or picture than these would blur it.
 _LEAST_FINGERPRINT_SOURCE, _SHORTEST_SIDE = 4 * SIDE, 64
 
@@ -42,7 +47,9 @@ class _Entry:
     taken_at: str | None
     warning: str | None = None
     fingerprint: bytes | None = None
+    detail: Detail | None = None
     squares: dict[Square, Tensor] = field(default_factory=dict)
+    divided: Divided | None = None
     # What it takes up in the buffer.
     staged_bytes: int
     # The width and height of the picture in the buffer. None if finished squares are there.
@@ -59,11 +66,12 @@ class DevicePreprocessor:
     def __init__(
         self, squares: Collection[Square], *, device: Device, fingerprints: bool, max_pixels: int
     ) -> None:
-        self._squares = sorted(dict.fromkeys(squares), key=lambda square: square.side)
+        self._wanted = _by_side(squares)
+        self._squares = _by_side([*squares, MEASURED] if fingerprints else squares)
         self._side = decoding_side(squares)
         self._fingerprints = fingerprints
         self._max_pixels = max_pixels
-        self._fingerprint_source = _fingerprint_source(self._squares) if fingerprints else None
+        self._fingerprint_source = _fingerprint_source(self._wanted) if fingerprints else None
         self._can_resize = (
             bool(squares)
             and all(square.resample in resampling.FILTERS for square in squares)
@@ -89,8 +97,8 @@ class DevicePreprocessor:
                 raise RuntimeError("The device failed earlier in this batch, so run it again.")
             if self._entries:
                 self._flush()
-                self._wait_and_add_fingerprints()
-            return [_prepared(entry) for entry in self._entries]
+                self._wait_and_describe()
+            return [_prepared(entry, self._wanted) for entry in self._entries]
         finally:
             self._clear()
 
@@ -132,6 +140,7 @@ class DevicePreprocessor:
         is_plain_grey = parts.channels == 1 and colour.is_srgb(parts.icc_profile, "L")
         return (
             (parts.channels == 3 or is_plain_grey)
+            and not is_long(parts.size)
             and min(width, height) >= _SHORTEST_SIDE
             and max(width, height) <= resampling.MOST_SHRINKING * self._squares[0].side
             and 3 * width * height <= self._staging.capacity
@@ -149,6 +158,7 @@ class DevicePreprocessor:
             taken_at=picture.taken_at,
             warning=picture.warning,
             fingerprint=fingerprint(picture.pixels) if self._fingerprints else None,
+            divided=divide(picture, self._wanted),
             staged_bytes=self._square_bytes,
         )
 
@@ -212,16 +222,32 @@ class DevicePreprocessor:
         for square, pixels in zip(self._squares, columns, strict=True):
             _hand_out(entries, square, pixels.unflatten(1, (square.side, square.side, 3)))
 
-    def _wait_and_add_fingerprints(self) -> None:
+    def _wait_and_describe(self) -> None:
         """The one time in a batch that the CPU waits for the device to finish its work."""
         with self._staging.on_stream():
             miniatures = [some for _, some in self._miniatures]
             on_host = torch.cat(miniatures).to("cpu", non_blocking=True) if miniatures else None
+            measured = self._measure() if self._fingerprints else None
             self._staging.wait()
         if on_host is not None:
             entries = [entry for some, _ in self._miniatures for entry in some]
             for entry, one in zip(entries, fingerprints_of(on_host.numpy()), strict=True):
                 entry.fingerprint = one
+        if measured is not None:
+            details = details_of(measured.numpy(), [entry.size for entry in self._entries])
+            for entry, detail in zip(self._entries, details, strict=True):
+                entry.detail = detail
+
+    def _measure(self) -> Tensor:
+        """On the host, once the device has finished."""
+        squares, size = [entry.squares[MEASURED] for entry in self._entries], MEASURED_AT_ONCE
+        groups = (squares[start : start + size] for start in range(0, len(squares), size))
+        measured = [measure(torch.stack(group), torch) for group in groups]
+        return resampling.joined(measured).to("cpu", non_blocking=True)
+
+
+def _by_side(squares: Collection[Square]) -> list[Square]:
+    return sorted(dict.fromkeys(squares), key=lambda square: square.side)
 
 
 def _fingerprint_source(squares: list[Square]) -> Square | None:
@@ -235,7 +261,7 @@ def _hand_out(entries: list[_Entry], square: Square, pixels: Tensor) -> None:
         entry.squares[square] = one
 
 
-def _prepared(entry: _Entry) -> Prepared:
+def _prepared(entry: _Entry, squares: list[Square]) -> Prepared:
     return Prepared(
         format=entry.format,
         width=entry.size[0],
@@ -243,5 +269,7 @@ def _prepared(entry: _Entry) -> Prepared:
         taken_at=entry.taken_at,
         warning=entry.warning,
         fingerprint=entry.fingerprint,
-        squares=entry.squares,
+        detail=entry.detail,
+        squares={square: entry.squares[square] for square in squares},
+        divided=entry.divided,
     )

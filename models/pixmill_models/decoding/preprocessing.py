@@ -4,11 +4,23 @@ from collections.abc import Collection
 from dataclasses import dataclass
 from typing import Any, Protocol
 
-from pixmill_models.decoding.picture import decode
+from pixmill_models.decoding.detail import MEASURED, Detail, detail_of
+from pixmill_models.decoding.long_images import grid, is_long
+from pixmill_models.decoding.picture import Picture, decode
 from pixmill_models.duplicates.fingerprints import fingerprint
 from pixmill_models.formats import Buffer
-from pixmill_models.pixels import Square
+from pixmill_models.pixels import Pixels, Square
 from pixmill_models.runtime.devices import Device
+
+
+@dataclass(frozen=True, kw_only=True)
+class Divided:
+    """The parts of a very long image, in order, without those that are blank."""
+
+    # Always numpy arrays.
+    squares: dict[Square, list[Pixels]]
+    # That of the sharpest part. Squashing hides blur, and thin lines too.
+    detail: Detail
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -20,10 +32,12 @@ class Prepared:
     height: int
     taken_at: str | None
     warning: str | None
-    # None unless fingerprints were asked for.
+    # Both are None unless fingerprints were asked for.
     fingerprint: bytes | None
+    detail: Detail | None
     # (side, side, 3) bytes of RGB: numpy arrays with no device, else tensors on the device.
     squares: dict[Square, Any]
+    divided: Divided | None
 
 
 class Preprocessor(Protocol):
@@ -53,6 +67,7 @@ class PillowPreprocessor:
 
     def add(self, data: Buffer) -> None:
         picture = decode(data, side=self._side, max_pixels=self._max_pixels)
+        squares = {square: square.fit(picture) for square in self._squares}
         self._prepared.append(
             Prepared(
                 format=picture.format,
@@ -61,13 +76,44 @@ class PillowPreprocessor:
                 taken_at=picture.taken_at,
                 warning=picture.warning,
                 fingerprint=fingerprint(picture.pixels) if self._fingerprints else None,
-                squares={square: square.fit(picture) for square in self._squares},
+                detail=_detail(picture, squares) if self._fingerprints else None,
+                squares=squares,
+                divided=divide(picture, self._squares),
             )
         )
 
     def finish(self) -> list[Prepared]:
         prepared, self._prepared = self._prepared, []
         return prepared
+
+
+def _detail(picture: Picture, squares: dict[Square, Pixels]) -> Detail:
+    square = squares[MEASURED] if MEASURED in squares else MEASURED.fit(picture)
+    return detail_of(square, (picture.width, picture.height))
+
+
+def divide(picture: Picture, squares: Collection[Square]) -> Divided | None:
+    """None unless the picture is very long, and has a part that is not blank."""
+    size = picture.width, picture.height
+    if not is_long(size):
+        return None
+    (across, down), fitted = (
+        grid(size),
+        {one: one.fit_parts(picture) for one in {*squares, MEASURED}},
+    )
+    details = [detail_of(part, (size[0] // across, size[1] // down)) for part in fitted[MEASURED]]
+    if not (kept := [number for number, detail in enumerate(details) if not detail.is_blank]):
+        return None
+    return Divided(
+        squares={square: [fitted[square][number] for number in kept] for square in squares},
+        detail=max(details, key=lambda detail: detail.sharpness),
+    )
+
+
+def views_of(picture: Picture, square: Square) -> list[Pixels]:
+    """What the backbone is shown: the whole picture, or the parts of a very long one."""
+    divided = divide(picture, [square])
+    return divided.squares[square] if divided else [square.fit(picture)]
 
 
 def decoding_side(squares: Collection[Square]) -> int:

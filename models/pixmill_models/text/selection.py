@@ -30,21 +30,32 @@ class WordTable:
     reference: NDArray[np.float64]
     # (words,): each one's line of the list. An image gets one word of a line at most.
     lines: NDArray[np.int64]
+    # (words,): what is added to each one's evidence. A word with a bonus resembles no other.
+    bonus: NDArray[np.float64]
     # (words, words): their cosines. None for a long list, for which they are computed as needed.
     likeness: NDArray[np.float64] | None
     # The most tags that an image can get.
     rounds: int
 
     @classmethod
-    def of(cls, words: Vectors, reference: Vectors, lines: list[int], max_tags: int) -> "WordTable":
-        exact = words.astype(np.float64)
+    def of(
+        cls, words: Vectors, reference: Vectors, lines: list[int], bonus: list[float], max_tags: int
+    ) -> "WordTable":
+        exact, added = words.astype(np.float64), np.array(bonus, np.float64)
+        alike = resembling(exact, added) if len(words) <= MOST_WORDS_IN_PAIRS else None
         return cls(
             words=exact,
             reference=reference.astype(np.float64),
             lines=np.array(lines, np.int64),
-            likeness=exact @ exact.T if len(words) <= MOST_WORDS_IN_PAIRS else None,
+            bonus=added,
+            likeness=None if alike is None else alike @ alike.T,
             rounds=min(max_tags, len(set(lines))),
         )
+
+
+def resembling(words: Array, bonus: Array) -> Array:
+    """(..., width): vectors whose products are the words' likeness."""
+    return words * (bonus == 0)[..., None]
 
 
 def evidence_of(vectors: Array, words: Array, reference: Array) -> Array:

@@ -2,12 +2,13 @@
 
 import logging
 from collections.abc import Sequence
-from functools import lru_cache
+from functools import lru_cache, partial
 from typing import Any
 
 from pixmill.pipeline.caption import CaptionNeeds
-from pixmill.pipeline.network import Network, alone
+from pixmill.pipeline.network import Network, Special, alone
 from pixmill.pipeline.plan import Needs, Results
+from pixmill.pipeline.special_images import embed_parts, tag_special
 from pixmill.pipeline.stage import LoadedStage, LoadOptions
 from pixmill.results import parts
 from pixmill.results.config import Models
@@ -15,6 +16,7 @@ from pixmill.results.records import Record
 from pixmill.stages import Stage
 from pixmill.training.catalog import load_choice, load_tagger
 from pixmill_models.backbone import TaggingBackbone, load_backbone
+from pixmill_models.roles import Tagger
 from pixmill_models.runtime.errors import ModelError
 from pixmill_models.runtime.names import Role
 from pixmill_models.tagger import WordTagger
@@ -66,20 +68,33 @@ def load_analyze(models: Models, options: LoadOptions) -> LoadedStage:
         )
 
     # The backbone comes first, as the others may start from its vector.
-    networks = [Network(backbone, call, models, threads=threads)]
+    networks = [Network(backbone, call, models, threads=threads, special=embed_parts)]
     if choice := models.chosen.get(Role.EMBEDDER):
         second = load_choice(options.model_store, choice, device)
         networks.append(_embedding(second, models, threads))
-    size = 1 if tagger.square else TAGGER_BATCH_SIZE
-    call = alone(parts.tag, tagger)
-    networks.append(Network(tagger, call, models, threads=threads, step="tag", batch_size=size))
+    networks.append(_tagging(tagger, models, threads))
     outgoing = _outgoing_backbone(models, options)
     needs = AnalyzeNeeds(models, tagger=tagger.name, optional=[one.name for one in outgoing])
     return LoadedStage(needs, networks + outgoing, device, describes=True)
 
 
-def _embedding(embedder: Any, models: Models, threads: int) -> Network:
-    return Network(embedder, alone(parts.embed, embedder), models, threads=threads, step="embed")
+def _embedding(
+    embedder: Any, models: Models, threads: int, special: Special | None = None
+) -> Network:
+    call = alone(parts.embed, embedder)
+    return Network(embedder, call, models, threads=threads, step="embed", special=special)
+
+
+def _tagging(tagger: Tagger, models: Models, threads: int) -> Network:
+    return Network(
+        tagger,
+        alone(parts.tag, tagger),
+        models,
+        threads=threads,
+        step="tag",
+        batch_size=1 if tagger.square else TAGGER_BATCH_SIZE,
+        special=partial(tag_special, tagger) if isinstance(tagger, WordTagger) else None,
+    )
 
 
 def _outgoing_backbone(models: Models, options: LoadOptions) -> list[Network]:
@@ -92,7 +107,7 @@ def _outgoing_backbone(models: Models, options: LoadOptions) -> list[Network]:
                 precision=options.precision,
                 threads=options.threads,
             )
-            return [_embedding(old, models, options.threads)]
+            return [_embedding(old, models, options.threads, embed_parts)]
     except ModelError as error:
         log.warning("New images cannot be searched for until the backbone has changed: %s", error)
     return []

@@ -1,11 +1,12 @@
 """The caption stage, which adds a sentence to a record that has its tags."""
 
 from collections.abc import Sequence
-from functools import lru_cache
+from functools import lru_cache, partial
 from typing import Any
 
 from pixmill.pipeline.network import Network, alone
 from pixmill.pipeline.plan import Needs, Results
+from pixmill.pipeline.special_images import caption_special
 from pixmill.pipeline.stage import LoadedStage, LoadOptions
 from pixmill.results import parts
 from pixmill.results.config import Models
@@ -14,6 +15,7 @@ from pixmill.stages import Stage
 from pixmill.training.catalog import load_choice
 from pixmill_models.captioner import load_captioner
 from pixmill_models.runtime.names import Role
+from pixmill_models.text.pages import PageDetector
 
 # A change of tagger does not load the captioner again.
 _load_captioner = lru_cache(maxsize=1)(load_captioner)
@@ -35,10 +37,13 @@ class CaptionNeeds:
 
 
 def load_caption(models: Models, options: LoadOptions) -> LoadedStage:
+    special = None
     if choice := models.chosen.get(Role.CAPTIONER):
         _load_captioner.cache_clear()
         captioner = load_choice(options.model_store, choice, options.device)
     else:
+        # First, so that the text tower, if it is needed, is gone before the captioner loads.
+        special = partial(caption_special, PageDetector(models.backbone, options.device))
         captioner = _load_captioner(
             models.captioner,
             prompt=models.caption_prompt,
@@ -47,5 +52,6 @@ def load_caption(models: Models, options: LoadOptions) -> LoadedStage:
             precision=options.precision,
             threads=options.threads,
         )
-    network = Network(captioner, alone(parts.caption, captioner), models, threads=options.threads)
+    call = alone(parts.caption, captioner)
+    network = Network(captioner, call, models, threads=options.threads, special=special)
     return LoadedStage(CaptionNeeds(models), [network], options.device)

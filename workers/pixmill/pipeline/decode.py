@@ -34,6 +34,7 @@ def decode(batch: Batch, stage: LoadedStage, files: Files) -> None:
             batch.metrics.steps["device"].observe(time.monotonic() - started)
         for item, one in zip(added, prepared, strict=True):
             item.squares, item.facts = one.squares, _facts(one)
+            item.parts = one.divided.squares if one.divided else None
 
 
 def _add_all(
@@ -61,13 +62,16 @@ def _add_all(
 
 
 def _facts(image: Prepared) -> dict[str, object]:
-    if image.fingerprint is None:
+    if image.fingerprint is None or image.detail is None:
         return {}
+    detail = image.divided.detail if image.divided else image.detail
     facts = ImageFacts(
         format=image.format,
         width=image.width,
         height=image.height,
         taken_at=image.taken_at,
         warning=image.warning,
+        sharpness=detail.sharpness,
+        blank=detail.is_blank,
     )
     return {"image": facts, "fingerprint": base64.b64encode(image.fingerprint).decode()}

@@ -2,9 +2,12 @@
 
 import time
 from collections.abc import Sequence
+from functools import partial
+from typing import Any
 
 from pixmill.pipeline.batch import Batch, Item
 from pixmill.pipeline.network import Network
+from pixmill.pipeline.special_images import embedding_of, poor_detail
 from pixmill.results.vectors import decode_vector
 from pixmill_models.roles import Input
 from pixmill_models.runtime.memory import is_out_of_memory
@@ -40,21 +43,30 @@ def _run_or_blame(batch: Batch, network: Network, items: Sequence[Item]) -> None
 
 
 def _run(batch: Batch, network: Network, items: Sequence[Item]) -> None:
-    inputs = [_input(network, item) for item in items]
-    outputs = network.run(
-        inputs, timing=batch.metrics.steps[network.step].time, until=batch.deadline()
+    run, until = (
+        partial(network.run, timing=batch.metrics.steps[network.step].time),
+        batch.deadline(),
     )
-    for item, results in zip(items, outputs, strict=False):
-        item.results |= {result.model: result for result in results}
+    ordinary = []
+    for item in items:
+        if results := network.special and network.special(network, item, run):
+            _keep(item, results)
+            if time.monotonic() > until:
+                break
+        else:
+            ordinary.append(item)
+    outputs = run([_input(network, item) for item in ordinary], until=until)
+    for item, results in zip(ordinary, outputs, strict=False):
+        # A backbone that also chooses tags knows nothing of blur, so the tagger chooses again.
+        _keep(item, results[:1] if len(results) > 1 and poor_detail(item) else results)
+
+
+def _keep(item: Item, results: Sequence[Any]) -> None:
+    item.results |= {result.model: result for result in results}
 
 
 def _input(network: Network, item: Item) -> Input:
     if network.square and item.squares:
         pixels: Input = item.squares[network.square]
         return pixels
-    # The vector as it is stored, so that running a model on it later gives the same result.
-    embedding = item.results.get(network.backbone)
-    if embedding is None and item.record:
-        embedding = item.record.embedding_by(network.backbone)
-    assert embedding
-    return decode_vector(embedding.vector)
+    return decode_vector(embedding_of(item, network.backbone).vector)

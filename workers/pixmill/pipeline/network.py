@@ -10,6 +10,7 @@ from typing import Any
 
 import numpy as np
 
+from pixmill.pipeline.batch import Item
 from pixmill.results.config import Models
 from pixmill.results.records import Embedding
 from pixmill.results.vectors import decode_vector
@@ -20,6 +21,9 @@ from pixmill_models.runtime.memory import in_parts
 Timing = Callable[[], AbstractContextManager[object]]
 # For each input, the parts of a record that the model gives.
 Call = Callable[[Sequence[Input]], Iterable[Sequence[Any]]]
+Run = Callable[[Sequence[Input]], Sequence[Sequence[Any]]]
+# The parts of a record for an image that is not simply given to the model, or None for one that is.
+Special = Callable[["Network", Item, Run], Sequence[Any] | None]
 
 # One thread runs all of a process's models, so none of them has to be thread-safe.
 _model_thread = ThreadPoolExecutor(1, "models")
@@ -37,6 +41,7 @@ class Network:
         threads: int,
         step: str = "infer",
         batch_size: int | None = None,
+        special: Special | None = None,
     ) -> None:
         """Raises if the model loads but cannot run. `step` labels its time in the metrics."""
         self.name = model.name
@@ -46,6 +51,7 @@ class Network:
         self.batch_size: int = batch_size or getattr(model, "batch_size", 1)
         self.takes_tensors: bool = getattr(model, "takes_tensors", False)
         self.step = step
+        self.special = special
         self._call = call
         self._blank = blank_input(model, models)
         if torch := sys.modules.get("torch"):

@@ -28,7 +28,7 @@ class LoadedStage:
     def __init__(
         self, needs: Needs, networks: Sequence[Network], device: Device, *, describes: bool = False
     ) -> None:
-        """`networks` run in order. One stage `describes`: it records size, date and fingerprint."""
+        """`networks` run in order. One stage `describes`: it records the facts and fingerprint."""
         self.needs = needs
         self.models_digest = needs.models.models_digest
         self.networks = networks

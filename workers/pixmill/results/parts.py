@@ -19,8 +19,8 @@ def embed(embedder: Embedder, inputs: Sequence[Input]) -> list[Embedding]:
 def tag(tagger: Tagger, inputs: Sequence[Input]) -> list[Tags]:
     """A tagger with no `tag_batch` is given one image at a time."""
     if tag_batch := getattr(tagger, "tag_batch", None):
-        return _tags(tagger.name, tag_batch(np.stack(inputs)))
-    return _tags(tagger.name, map(tagger.tag, inputs))
+        return as_tags(tagger.name, tag_batch(np.stack(inputs)))
+    return as_tags(tagger.name, map(tagger.tag, inputs))
 
 
 def embed_and_tag(
@@ -35,7 +35,7 @@ def embed_and_tag(
         vectors, tags = network(inputs)
         if not np.isfinite(vectors).all():
             raise ValueError("The backbone gave a vector that is not finite.")
-        return zip(_embeddings(backbone, vectors), _tags(tagger, tags), strict=True)
+        return zip(_embeddings(backbone, vectors), as_tags(tagger, tags), strict=True)
 
     return call
 
@@ -44,7 +44,7 @@ def _embeddings(model: str, vectors: Vectors) -> list[Embedding]:
     return [Embedding(model=model, vector=encode_vector(vector)) for vector in vectors]
 
 
-def _tags(model: str, rows: Iterable[Sequence[Tag]]) -> list[Tags]:
+def as_tags(model: str, rows: Iterable[Sequence[Tag]]) -> list[Tags]:
     items = ([{"label": tag.label, "score": tag.score} for tag in row] for row in rows)
     return [Tags.model_validate({"model": model, "items": one}) for one in items]
 

@@ -81,6 +81,7 @@ class Evaluator:
             are_labels=True,
             backbone=models.backbone,
             prompt=models.word_prompt,
+            recipe=models.word_recipe,
             device=device,
             progress=partial(self.context.progress, "Words"),
         )
