@@ -17,7 +17,7 @@ import psutil
 import pyarrow as pa
 
 from benchmarks.bench import new_fleet, peak_of
-from benchmarks.search_quality import first_captions
+from benchmarks.search_quality import first_captions, real_vectors
 from harness.rig import Fleet
 from pixmill.app import App
 from pixmill.index.compaction import compact
@@ -30,23 +30,17 @@ from pixmill.search.hits import Paging
 from pixmill.search.searcher import Searcher, text_queries
 from pixmill.settings import read_settings
 from pixmill_models.checkpoints import SIGLIP2
-from pixmill_models.inputs import Context, Extractor, prepare
 from pixmill_models.labels import read_labels
 from pixmill_models.pixels import Vectors, unit
 from pixmill_models.samples import bundled_photo
-from pixmill_models.sources import File, Labelled
 from pixmill_models.text.queries import NO_THRESHOLDS
 
 QUERIES = 100
+# Looked up among tags and file names beside each encoded caption.
+CAPTION = "a dog runs on the beach"
 CHUNK = 25_000
 # Gives two vectors from one photo a cosine of about 0.9, as near neighbours have.
 NOISE = 0.5
-
-
-def real_vectors(paths: list[Path]) -> Vectors:
-    images = [Labelled(name=path.name, source=File(path)) for path in paths]
-    prepared = prepare(images, Extractor.of_backbone(SIGLIP2, Context()), Context())
-    return np.stack([one.input for one in prepared])
 
 
 def training_images(data: Path) -> list[Path]:
@@ -98,6 +92,7 @@ class Collection:
         for name, values in {
             "key": [f"{n}.jpg" for n in numbers],
             "record": [record.replace(self._model_key, f"{n}.jpg") for n in numbers],
+            "words": [f"{n} jpg Ltag{n % 50} Lword{n % 900}" for n in numbers],
             "tags": [[f"tag {n % 50}", f"word {n % 900}"] for n in numbers],
             vector_column(SIGLIP2.name): pa.FixedSizeListArray.from_arrays(
                 pa.array(vectors.ravel()), vectors.shape[1]
@@ -112,24 +107,25 @@ def ask(variables: dict[str, str], queries: Vectors, truth: list[set[str]]) -> N
     os.environ.clear()
     os.environ.update(variables)
     searcher = Searcher(App(read_settings()))
-    text_queries(SIGLIP2).vector("a cat")
+    text_queries(SIGLIP2).query("a cat")
 
-    def timed(vector: Vectors, where: str | None) -> tuple[float, set[str]]:
+    def timed(vector: Vectors, where: str | None, text: str | None) -> tuple[float, set[str]]:
         started = time.perf_counter()
         page = searcher.by_vector(
-            SIGLIP2.name, vector, NO_THRESHOLDS, where, Paging(limit=10), weak=True
+            SIGLIP2.name, vector, NO_THRESHOLDS, where, Paging(limit=10), weak=True, text=text
         )
         return 1000 * (time.perf_counter() - started), {hit.key for hit in page.hits}
 
     # Warm up with queries that are not timed.
     for vector in queries[2 * QUERIES :]:
-        timed(vector, None)
+        timed(vector, None, CAPTION)
     for name, part, where in (
         ("captions", slice(QUERIES), None),
         ("images", slice(QUERIES, 2 * QUERIES), None),
         ("captions, with a tag that 2% have", slice(QUERIES), Filters(tags=("tag 3",)).sql()),
     ):
-        times, found = zip(*(timed(vector, where) for vector in queries[part]), strict=True)
+        text = None if name == "images" else CAPTION
+        times, found = zip(*(timed(vector, where, text) for vector in queries[part]), strict=True)
         recall = np.mean([len(a & b) / 10 for a, b in zip(found, truth[part], strict=True)])
         median, slow = np.percentile(times, [50, 95])
         quality = "" if where else f", recall at 10 {recall:.3f}"
@@ -143,12 +139,6 @@ def ask(variables: dict[str, str], queries: Vectors, truth: list[set[str]]) -> N
 def report(fleet: Fleet, collection: Collection, queries: Vectors) -> None:
     with ProcessPoolExecutor(1, mp_context=get_context("spawn")) as elsewhere:
         elsewhere.submit(ask, fleet.variables, queries, collection.truth()).result()
-    seconds = []
-    for _ in range(3):
-        started = time.monotonic()
-        assert fleet.json("search", "a dog runs on the beach")
-        seconds.append(time.monotonic() - started)
-    print(f"  a whole `pixmill search`: {np.median(seconds):.1f} s", flush=True)
 
 
 def main() -> None:
@@ -157,7 +147,7 @@ def main() -> None:
     parser.add_argument("--sizes", type=int, nargs="+", default=[100_000, 1_000_000])
     options = parser.parse_args()
     captions, encoder = list(first_captions(options.data).items()), text_queries(SIGLIP2)
-    texts = [encoder.vector(text) for _, text in captions[: 2 * QUERIES]]
+    texts = [encoder.query(text).vector for _, text in captions[: 2 * QUERIES]]
     images = real_vectors([options.data / key for key, _ in captions[:QUERIES]])
     queries = np.stack([*texts[:QUERIES], *images, *texts[QUERIES:]])
     seeds = real_vectors(training_images(options.data))

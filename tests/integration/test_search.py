@@ -4,6 +4,7 @@ import csv
 import io
 import json
 import re
+from urllib.parse import quote
 
 import duckdb
 import numpy as np
@@ -17,7 +18,8 @@ from pixmill.errors import BadRequest
 from pixmill.index.filters import Filters
 from pixmill.results.vectors import decode_vector
 from pixmill.search.duplicates import find_duplicates
-from pixmill.search.hits import Paging
+from pixmill.search.hits import Hit, Paging
+from pixmill.search.remote import ask_server
 from pixmill.search.searcher import Searcher
 from pixmill_models.text.queries import MatchThresholds
 
@@ -102,11 +104,39 @@ def test_weak_matches_are_left_out_until_they_are_asked_for(fleet, searcher):
             model, vector, thresholds, None, Paging(limit=99, offset=offset), weak=weak
         )
 
-    scores = [hit.score for hit in ask(MatchThresholds(best=-1, least=-1)).hits]
-    some, none = MatchThresholds(best=0.99, least=scores[4]), MatchThresholds(best=1.5, least=-1)
+    scores = [hit.score for hit in ask(MatchThresholds(base=-1)).hits]
+    some, none = MatchThresholds(base=(scores[4] + scores[5]) / 2), MatchThresholds(base=1.5)
     assert (len(ask(some).hits), len(ask(some, offset=2).hits), ask(some).has_weak) == (5, 3, True)
     assert (ask(none).hits, ask(none).has_weak) == ([], True)
     assert [hit.weak for hit in ask(none, weak=True).hits] == [True] * len(IMAGES)
+
+
+def test_a_tag_or_a_part_of_a_file_name_finds_its_images(fleet, searcher):
+    assert fleet.json("search", "Small AGAIN")[0]["key"] == "copies/small again.jpg"
+    for tag, _ in searcher.tags(Filters()):
+        having = keys(searcher.browse(Filters(tags=(tag,)), EVERYTHING[1]))
+        assert set(having) <= set(keys(searcher.by_text(tag.upper(), *EVERYTHING)))
+
+
+def test_the_command_asks_the_web_server_of_its_own_buckets(fleet, searcher):
+    token = "a-token:with/signs@and%more"
+    address = fleet.start("web", "--port", "0", web_token=token).address()
+    url = f"http://pixmill:{quote(token, safe='')}@{address}"
+    options = ("--weak", "--prefix", "it's 100", "--since", "2014-07", "-n", 1, "--offset", 1)
+    result = fleet.cli(
+        "search", "猫 & a+b", *options, "--json", web_url=url, PYTHONPROFILEIMPORTTIME=1
+    )
+    filters, paging = Filters(prefix="it's 100", since="2014-07"), Paging(limit=1, offset=1)
+    page = searcher.by_text("猫 & a+b", filters, paging, weak=True)
+    assert [Hit(**hit) for hit in json.loads(result.stdout)] == page.hits != []
+    assert ("lancedb" in result.stderr, "pixmill.search.remote" in result.stderr) == (False, True)
+
+    ours, like = fleet.app.namespace, "plain/0.jpg"
+    assert ask_server(url, ours, *EVERYTHING, like=like) == searcher.by_key(like, *EVERYTHING)
+    assert ask_server(url, "pixmill:other:buckets:", *EVERYTHING) is None
+    assert ask_server(f"http://pixmill:wrong@{address}", ours, *EVERYTHING) is None
+    fleet.processes[-1].kill()
+    assert ask_server(url, ours, *EVERYTHING) is None
 
 
 def test_what_cannot_be_searched_for_is_refused_with_the_reason(fleet, searcher, tmp_path):

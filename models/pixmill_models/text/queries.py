@@ -1,40 +1,89 @@
-"""A search's words as a vector, and how close a picture must come to count as a match."""
+"""A search's words as a vector, and how close a picture must come to count as a match.
 
+A plain cosine cannot say whether a thing is there. Most of a short query's vector only says "a
+photo of something", and the broader the word, the less of it is left. So that part is taken away,
+as the tagger does, and the rest is scaled to unit length. Its cosine with a picture is the tagger's
+evidence times a deviation that hardly varies between pictures, and the index can rank by it.
+
+The constants were chosen on training images of Corel 5K and Flickr8k.
+"""
+
+import math
 import re
 from dataclasses import dataclass
+
+import numpy as np
 
 from pixmill_models.checkpoints import Checkpoint
 from pixmill_models.networks.siglip.query import QueryEncoder
 from pixmill_models.pixels import Vectors
+from pixmill_models.runtime.cache import built_once
+from pixmill_models.text.words import reference_words
 
-# The backbone was trained on sentences, so a short query separates matches better inside one.
-PROMPT = "this is a photo of {}."
+PROMPT = "a photo of a {}."
+# A longer query is a description. Those rank best just as they are.
 MAX_PROMPTED_WORDS = 4
-# In the model's own log odds, chosen on training images of Flickr8k and Corel 5K.
-BEST_LOGIT, LEAST_LOGIT = -4.7, -6.6
+# Every eighth reference word gives as good a mean as all of them.
+REFERENCE_STEP = 8
+# In the model's own log odds: the threshold for one image, and its rise for ten times as many.
+BASE_LOGIT, GROWTH_LOGIT = 6.32, 3.77
+# The more images, the likelier that one comes close by chance. Beyond this range, a threshold
+# that went on rising would deny broad words, whose best pictures get no closer.
+FEWEST_IMAGES, MOST_IMAGES = 30, 10_000
+# A query that is further than this from the reference words says several things. A picture that
+# shows them all still lies along only a part of it.
+MAX_LENGTH = 0.5
+# A description's threshold, as a share of a word's.
+DESCRIPTION_SHARE = 0.65
 
 
 @dataclass(frozen=True, kw_only=True)
 class MatchThresholds:
-    """Cosines. If a query's best picture reaches `best`, each that reaches `least` is a match."""
+    """The cosine that makes a match, for each size of collection."""
 
-    best: float
-    least: float
+    base: float
+    # For ten times as many images.
+    growth: float = 0
+
+    def among(self, images: int) -> float:
+        return self.base + self.growth * math.log10(min(max(images, FEWEST_IMAGES), MOST_IMAGES))
 
 
-# For two image vectors of the default backbone. A trained embedder has no known thresholds.
-IMAGE_THRESHOLDS = MatchThresholds(best=0.7, least=0.68)
-NO_THRESHOLDS = MatchThresholds(best=-2, least=-2)
+# For two image vectors of the default backbone. A trained embedder has no known threshold.
+IMAGE_THRESHOLDS = MatchThresholds(base=0.7)
+NO_THRESHOLDS = MatchThresholds(base=-2)
+
+
+@dataclass(frozen=True, kw_only=True)
+class Query:
+    # (width,), of unit length.
+    vector: Vectors
+    thresholds: MatchThresholds
 
 
 class TextQueries:
     def __init__(self, backbone: Checkpoint) -> None:
         self._encoder = QueryEncoder(backbone)
-        self.thresholds = MatchThresholds(
-            best=self._encoder.cosine_at(BEST_LOGIT), least=self._encoder.cosine_at(LEAST_LOGIT)
-        )
+        path = built_once(backbone.cache / "ordinary-query-v1.f32", self._mean_reference)
+        self._ordinary = np.fromfile(path, np.float32)
 
-    def vector(self, text: str) -> Vectors:
+    def query(self, text: str) -> Query:
         text = re.sub(r" ([.,;:!?])", r"\1", " ".join(text.split()))
-        is_short = text.count(" ") < MAX_PROMPTED_WORDS
-        return self._encoder.encode(PROMPT.format(text.rstrip(".")) if is_short else text)
+        if text.count(" ") >= MAX_PROMPTED_WORDS:
+            return self._query(self._encoder.encode(text), DESCRIPTION_SHARE)
+        # The prompt suits English nouns. Other languages and phrases do better without.
+        forms = (text.rstrip("."), PROMPT.format(text.rstrip(".")))
+        both = np.sum([self._encoder.encode(form) for form in forms], axis=0)
+        own = both / np.linalg.norm(both) - self._ordinary
+        length = float(np.linalg.norm(own))
+        return self._query(own / length, min(1, MAX_LENGTH / length))
+
+    def _query(self, vector: Vectors, share: float) -> Query:
+        cosine = share / self._encoder.logit_scale
+        thresholds = MatchThresholds(base=BASE_LOGIT * cosine, growth=GROWTH_LOGIT * cosine)
+        return Query(vector=vector, thresholds=thresholds)
+
+    def _mean_reference(self) -> bytes:
+        words = reference_words()[::REFERENCE_STEP]
+        vectors = [self._encoder.encode(PROMPT.format(word)) for word in words]
+        return bytes(np.mean(vectors, axis=0, dtype=np.float32).tobytes())

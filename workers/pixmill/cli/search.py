@@ -14,14 +14,18 @@ from pixmill.cli.reports import Prefix
 from pixmill.errors import PixmillError
 
 if TYPE_CHECKING:
+    from pixmill.app import App
+    from pixmill.index.filters import Filters
     from pixmill.results.records import Records
-    from pixmill.search.hits import Hit
+    from pixmill.search.hits import Hit, Page, Paging
+    from pixmill.search.searcher import Searcher
     from pixmill.status import IndexStatus
 
 
 def search(
     words: Annotated[
-        list[str] | None, typer.Argument(metavar="[TEXT]", help="What the picture shows.")
+        list[str] | None,
+        typer.Argument(metavar="[TEXT]", help="What it shows, a tag or a file name."),
     ] = None,
     like: Annotated[
         str | None, typer.Option(metavar="KEY_OR_FILE", help="Find images like this one.")
@@ -38,27 +42,23 @@ def search(
     """Find images by words or by another image. With filters alone, list the newest first."""
     limit_blas_threads()
     from pixmill.ingest.intake import key_or_prefix
-    from pixmill.search.hits import Paging
+    from pixmill.search.hits import Paging, check_query
     from pixmill.status import read_index_status
 
     if words and like is not None:
         raise PixmillError("Search by words or with --like, not both.")
-    if not words and like is None and not (tags or prefix or since or until):
+    text = " ".join(words) if words else None
+    if text is not None:
+        check_query(text)
+    elif like is None and not (tags or prefix or since or until):
         raise PixmillError("Say what to look for: words, --like, or a filter such as --tag.")
-    paging, app = Paging(limit=limit, offset=offset), open_app()
+    paging, app = Paging(limit=limit, offset=offset), open_app(ledger_only=True)
     filters = parse_filters(app, tags, prefix, since, until)
-
-    from pixmill.search.searcher import Searcher
-
-    searcher = Searcher(app)
-    if words:
-        page = searcher.by_text(" ".join(words), filters, paging, weak=weak)
-    elif like is None:
-        page = searcher.browse(filters, paging)
-    elif _means_file(app.records, like, key := key_or_prefix(like, app.settings.image_bucket)):
-        page = searcher.by_file(Path(like), filters, paging, weak=weak)
+    key = None if like is None else key_or_prefix(like, app.settings.image_bucket)
+    if like is not None and _means_file(app.records, like, key or ""):
+        page = _searcher(app).by_file(Path(like), filters, paging, weak=weak)
     else:
-        page = searcher.by_key(key, filters, paging, weak=weak)
+        page = _page(app, filters, paging, text=text, key=key, weak=weak)
 
     report([hit.model_dump() for hit in page.hits], *map(_line, page.hits), as_json=as_json)
     if page.more:
@@ -72,9 +72,44 @@ def search(
         remark(lag)
 
 
+def _page(
+    app: "App",
+    filters: "Filters",
+    paging: "Paging",
+    *,
+    text: str | None,
+    key: str | None,
+    weak: bool,
+) -> "Page":
+    """From the web server if there is one. Whatever it cannot do is tried here, and explained."""
+    from pixmill.search.remote import ask_server
+
+    if url := os.environ.get("PIXMILL_WEB_URL"):
+        page = ask_server(url, app.namespace, filters, paging, text=text, like=key, weak=weak)
+        if page:
+            return page
+    if text is not None:
+        return _searcher(app).by_text(text, filters, paging, weak=weak)
+    if key is not None:
+        return _searcher(app).by_key(key, filters, paging, weak=weak)
+    return _searcher(app).browse(filters, paging)
+
+
+def _searcher(app: "App") -> "Searcher":
+    from pixmill.search.searcher import Searcher
+
+    app.check()
+    return Searcher(app)
+
+
 def _means_file(records: "Records", like: str, key: str) -> bool:
     """If `like` names both a file and a key, it means the key only if both hold the same bytes."""
-    record = records.read(key).record
+    from pixmill.storage import Missing
+
+    try:
+        record = records.existing(key)
+    except Missing:
+        record = None
     is_file = os.path.isfile(like)  # noqa: PTH113 - Path's raises for a long key
     if not record and not is_file:
         raise PixmillError(f"'{like}' is neither a file nor the key of an image with a record.")

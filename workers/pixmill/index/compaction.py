@@ -4,10 +4,13 @@ from collections.abc import Callable, Collection
 from contextlib import AbstractContextManager, nullcontext
 from typing import Any
 
-from lancedb.index import BTree, IvfRq, LabelList
+from lancedb.index import FTS, BTree, IvfRq, LabelList
 
+from pixmill.index import erasure
+from pixmill.index.migration import is_outdated, migrate
 from pixmill.index.rows import VECTOR, has_vector
 from pixmill.index.store import Index, Table, translating
+from pixmill.index.words import WORDS
 
 # Fewer rows than this are searched exactly, with no index.
 FEWEST_INDEXED = 8192
@@ -17,7 +20,19 @@ GROWTH = 8
 # Bits to a number. A search scans the first bit of each, and ranks the best with the rest.
 BITS = 7
 FILE_ROWS = 32_768
-SCALAR_INDEXES = {"key": BTree, "tags": LabelList}
+SCALAR_INDEXES = {
+    "key": BTree(),
+    "tags": LabelList(),
+    # The column holds finished tokens.
+    WORDS: FTS(
+        lower_case=False,
+        stem=False,
+        remove_stop_words=False,
+        ascii_folding=False,
+        max_token_length=None,
+        num_workers=1,
+    ),
+}
 
 Lock = Callable[[], AbstractContextManager[object]]
 
@@ -34,6 +49,9 @@ def compact(index: Index, table: Table, *, lock: Lock = nullcontext, purge: bool
         )
 
     with translating():
+        if is_outdated(table):
+            with lock():
+                migrate(index, table)
         try:
             rewrite_files()
         except (OSError, RuntimeError):
@@ -43,7 +61,9 @@ def compact(index: Index, table: Table, *, lock: Lock = nullcontext, purge: bool
         table.checkout_latest()
         if table.count_rows() >= FEWEST_INDEXED:
             _extend_indexes(index, table)
-            table.checkout_latest()
+        if purge:
+            _purge_indexes(index, table)
+        table.checkout_latest()
 
 
 def drop_unused_vectors(table: Table, in_use: Collection[str]) -> None:
@@ -58,9 +78,9 @@ def drop_unused_vectors(table: Table, in_use: Collection[str]) -> None:
 
 def _extend_indexes(index: Index, table: Table) -> None:
     existing = {one.columns[0]: one for one in table.list_indices()}
-    for column, kind in SCALAR_INDEXES.items():
+    for column, config in SCALAR_INDEXES.items():
         if column not in existing:
-            table.create_index(column, config=kind())
+            table.create_index(column, config=config)
         elif existing[column].num_unindexed_rows:
             index.dataset(table).optimize.optimize_indices(index_names=[existing[column].name])
     for column in (name for name in table.schema.names if name.startswith(VECTOR)):
@@ -69,14 +89,30 @@ def _extend_indexes(index: Index, table: Table) -> None:
         if stats and 0 < rows < GROWTH * PARTITION_ROWS * stats["indices"][0]["num_partitions"]:
             _add_segment(dataset, stats)
         elif rows >= FEWEST_INDEXED:
-            config = IvfRq(
+            partitions = IvfRq(
                 distance_type="dot",
                 num_partitions=rows // PARTITION_ROWS,
                 num_bits=BITS,
                 sample_rate=64,
                 max_iterations=15,
             )
-            table.create_index(column, config=config)
+            table.create_index(column, config=partitions)
+
+
+def _purge_indexes(index: Index, table: Table) -> None:
+    table.checkout_latest()
+    for one in table.list_indices():
+        column, dataset = one.columns[0], index.dataset(table)
+        if not erasure.lists_lost_files(dataset, one.name):
+            continue
+        is_scalar = column in SCALAR_INDEXES
+        if table.count_rows(None if is_scalar else has_vector(column)) < FEWEST_INDEXED:
+            table.drop_index(one.name)
+        elif is_scalar:
+            table.create_index(column, config=SCALAR_INDEXES[column], replace=True)
+        elif merging := erasure.segments_to_merge(dataset, one.name, column):
+            dataset.optimize.optimize_indices(index_names=[one.name], num_indices_to_merge=merging)
+    erasure.forget_last_deletion(index.dataset(table))
 
 
 def _add_segment(dataset: Any, stats: dict[str, Any]) -> None:

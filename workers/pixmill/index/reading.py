@@ -16,16 +16,16 @@ SCAN_ROWS = 1000
 
 
 def nearest(
-    table: Table, model: str, vector: Vectors, *, where: str | None, limit: int, offset: int = 0
-) -> list[tuple[float, Record]]:
-    """Cosines and records, best first."""
+    table: Table, model: str, vector: Vectors, *, where: str | None, limit: int
+) -> dict[int, float]:
+    """The cosines of the closest rows, by `_rowid`."""
     column = vector_column(model)
     if column not in table.schema.names:
-        return []
+        return {}
     query = table.search(vector, vector_column_name=column).distance_type("dot")
-    query = query.approx_mode("accurate").select(["record", "_distance"])
-    rows = (query.where(where) if where else query).limit(limit).offset(offset).to_list()
-    return [(round(min(1, 1 - row["_distance"]), 4), _record(row)) for row in rows]
+    query = query.approx_mode("accurate").select(["_distance"]).with_row_id(True)
+    rows = (query.where(where) if where else query).limit(limit).to_arrow().to_pylist()
+    return {row["_rowid"]: min(1, 1 - row["_distance"]) for row in rows}
 
 
 def newest_first(table: Table, filters: Filters) -> pa.Array:

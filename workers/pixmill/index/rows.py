@@ -10,6 +10,7 @@ import numpy as np
 import pyarrow as pa
 
 from pixmill.index.filters import folded
+from pixmill.index.words import WORDS, words_of
 from pixmill.results.records import Record, Stored
 from pixmill_models.duplicates import fingerprints
 from pixmill_models.duplicates.copies import sketch
@@ -37,6 +38,8 @@ SCHEMA = pa.schema(
         ("height", pa.int64()),
         ("fingerprint", pa.binary()),
         ("sketch", pa.binary()),
+        # For the full-text search.
+        (WORDS, pa.string()),
     ]
 )
 NOT_SHOWN = {"embeddings", "fingerprint", "missing"}
@@ -72,6 +75,7 @@ def rows_of(records: Sequence[Stored], schema: pa.Schema = SCHEMA) -> pa.Table:
         "width": [image and image.width for image in images],
         "height": [image and image.height for image in images],
         **_fingerprints(present),
+        WORDS: [words_of(record) for record in present],
     }
     table = pa.Table.from_pydict(columns, SCHEMA)
     for name, column in vectors.items():

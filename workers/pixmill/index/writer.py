@@ -11,8 +11,10 @@ import pyarrow.compute as pc
 
 from pixmill.errors import Unavailable
 from pixmill.index.filters import key_in
+from pixmill.index.migration import fill_words, is_outdated, migrate
 from pixmill.index.rows import decode_rows, fits, rows_of
 from pixmill.index.store import Index, Table, translating
+from pixmill.index.words import WORDS
 from pixmill.results.config import Scope
 from pixmill.results.records import Records, Stored
 from pixmill.search.thumbnails import Thumbnails
@@ -52,13 +54,17 @@ class IndexWriter:
         if (table := self._index.open()) is None:
             log.info("Starting a new search index.")
             self._index.publish(table := self._index.create())
+        elif is_outdated(table):
+            migrate(self._index, table)
         return table
 
     def repair(self) -> None:
         """Start again if a column has another width than its model's, and so lacks its vectors."""
         widths = self._records.widths.read()
         with self._queue.writing.held():
-            if not fits(self.table().schema, widths):
+            if fits((table := self.table()).schema, widths):
+                fill_words(table)
+            else:
                 log.warning("The search index has a column of the wrong width. Starting a new one.")
                 self._index.publish(self._index.create())
 
@@ -119,8 +125,12 @@ class IndexWriter:
         types = {field.name: field.type for field in schema}
         for change, data in self._queue.rows(keys):
             rows = decode_rows(data)
-            # If a vector has another width than its column, the records are read instead.
-            if all(types.setdefault(one.name, one.type) == one.type for one in rows.schema):
+            # The records are read instead if a vector has another width than its column, or if an
+            # earlier release made the rows.
+            is_fitting = all(
+                types.setdefault(one.name, one.type) == one.type for one in rows.schema
+            )
+            if is_fitting and WORDS in rows.schema.names:
                 tables.append(_only(rows, keys[change]))
         return _joined(tables)
 
@@ -157,7 +167,8 @@ def append(table: Table, rows: pa.Table) -> None:
 
 def _widened(table: Table, rows: pa.Table) -> Table:
     """`table`, with every column of `rows`."""
-    if new := list(rows.schema)[len(table.schema) :]:
+    known = table.schema.names
+    if new := [field for field in rows.schema if field.name not in known]:
         table.add_columns(new)
     return table
 

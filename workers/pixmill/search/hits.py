@@ -9,6 +9,7 @@ from pixmill.errors import BadRequest
 from pixmill.results.records import Record
 
 MAX_HITS = 1000
+MAX_QUERY_LENGTH = 1000
 
 
 class Hit(BaseModel):
@@ -62,3 +63,8 @@ class Paging:
             raise BadRequest(f"A page has from 1 to {MAX_HITS:,} images.")
         if not 0 <= self.offset < 2**31:
             raise BadRequest("The offset must be from 0 to two billion.")
+
+
+def check_query(text: str) -> None:
+    if not text.strip() or len(text) > MAX_QUERY_LENGTH:
+        raise BadRequest(f"A query has from 1 to {MAX_QUERY_LENGTH:,} characters.")

@@ -14,7 +14,8 @@ from pixmill.index.handover import is_complete
 from pixmill.index.store import Index, Table
 from pixmill.results.config import Config, Models
 from pixmill.results.vectors import decode_vector
-from pixmill.search.hits import Hit, Page, Paging
+from pixmill.search.hits import Hit, Page, Paging, check_query
+from pixmill.search.ranking import Group, rank
 from pixmill.storage.keys import as_key
 from pixmill.training.catalog import load_choice
 from pixmill_models.backbone import load_backbone
@@ -32,7 +33,6 @@ from pixmill_models.text.queries import (
 
 Answer = TypeVar("Answer")
 
-MAX_QUERY_LENGTH = 1000
 MAX_RANK = 10_000
 
 _loading = threading.Lock()
@@ -69,13 +69,11 @@ class Searcher:
             return [] if table is None else self._cached(reading.tag_counts, table, filters)
 
     def by_text(self, text: str, filters: Filters, paging: Paging, *, weak: bool = False) -> Page:
-        if not text.strip() or len(text) > MAX_QUERY_LENGTH:
-            raise BadRequest(f"A query has from 1 to {MAX_QUERY_LENGTH:,} characters.")
-        backbone = self.config().models.search_backbone
-        queries = text_queries(backbone)
-        vector = queries.vector(as_key(text))
+        check_query(text)
+        backbone, text = self.config().models.search_backbone, as_key(text)
+        query, where = text_queries(backbone).query(text), filters.sql()
         return self.by_vector(
-            backbone.name, vector, queries.thresholds, filters.sql(), paging, weak=weak
+            backbone.name, query.vector, query.thresholds, where, paging, weak=weak, text=text
         )
 
     def by_key(self, key: str, filters: Filters, paging: Paging, *, weak: bool = False) -> Page:
@@ -113,32 +111,32 @@ class Searcher:
         paging: Paging,
         *,
         weak: bool,
+        text: str | None = None,
     ) -> Page:
-        limit, offset = paging.limit, paging.offset
-        if offset + limit > MAX_RANK:
+        """With the `text` that the vector stands for, tags and file names match too."""
+        end = paging.offset + paging.limit
+        if end > MAX_RANK:
             raise BadRequest(f"A search goes down to rank {MAX_RANK:,}. Narrow it, or export.")
         with self.index.searching() as table:
             if table is None:
                 return Page(model=model)
+            threshold = thresholds.among(table.count_rows())
             # One more than the page, to tell whether another follows.
-            found = reading.nearest(
-                table, model, vector, where=where, limit=limit + 1, offset=offset
+            found = rank(
+                table, model, vector, threshold=threshold, text=text, where=where, count=end + 1
             )
-            best = reading.nearest(table, model, vector, where=where, limit=1) if offset else found
-        is_matched = bool(best) and best[0][0] >= thresholds.best
+            shown = [one for one in found if weak or one.group is not Group.WEAK]
+            page = shown[paging.offset : end]
+            records = reading.records_of(table, [one.row_id for one in page])
         hits = [
-            Hit.of(record, score=score, weak=not is_matched or score < thresholds.least)
-            for score, record in found
+            Hit.of(record, score=round(one.score, 4), weak=one.group is Group.WEAK)
+            for one, record in zip(page, records, strict=True)
         ]
-        shown = [hit for hit in hits if weak or not hit.weak]
-        more = len(shown) > limit and offset + limit < MAX_RANK
-        # Sort only after cutting the page, or an image could appear on two pages.
-        page = sorted(shown[:limit], key=lambda hit: (-(hit.score or 0), hit.key))
-        return Page(hits=page, more=more, has_weak=len(shown) < len(hits), model=model)
+        more = len(shown) > end and end < MAX_RANK
+        return Page(hits=hits, more=more, has_weak=len(shown) < len(found), model=model)
 
     def config(self) -> Config:
-        app = self._app
-        return app.ledger.config() or app.stored_config()
+        return self._app.config()
 
     def _cached(
         self, query: Callable[[Table, Filters], Answer], table: Table, filters: Filters

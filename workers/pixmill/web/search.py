@@ -2,13 +2,14 @@
 
 from typing import Annotated
 
-from fastapi import APIRouter, Query, Request
+from fastapi import APIRouter, Query, Request, Response
 from pydantic import BaseModel
 
 from pixmill.errors import BadRequest
 from pixmill.search.duplicates import Group
 from pixmill.search.hits import Page, Paging
-from pixmill.web.parts import Filtered, Limit, Offset, TheSearcher
+from pixmill.search.remote import COLLECTION_HEADER, collection_id
+from pixmill.web.parts import Filtered, Limit, Offset, TheApp, TheSearcher
 
 router = APIRouter(tags=["search"])
 
@@ -29,15 +30,18 @@ class Duplicates(BaseModel):
 
 @router.get("/images")
 def images(
+    app: TheApp,
+    response: Response,
     searcher: TheSearcher,
     filters: Filtered,
-    q: Annotated[str, Query(description="What the picture shows.")] = "",
+    q: Annotated[str, Query(description="What it shows, a tag or part of a file name.")] = "",
     like: Annotated[str, Query(description="The key of an image to find others like.")] = "",
     weak: Annotated[bool, Query(description="Give weak matches too.")] = False,
     limit: Limit = 20,
     offset: Offset = 0,
 ) -> Page:
     """Search by words or by an image, best first. With neither, list the newest uploads first."""
+    response.headers[COLLECTION_HEADER] = collection_id(app.namespace)
     paging = Paging(limit=limit, offset=offset)
     if q.strip() and like:
         raise BadRequest("Give q or like, not both.")

@@ -63,10 +63,10 @@ class QueryEncoder:
         vector = self._linear(self._norm(x[-1], "final_layer_norm"), "head")
         return vector / np.linalg.norm(vector)
 
-    def cosine_at(self, logit: float) -> float:
-        """The cosine at which the model gives a text and a picture these log odds of matching."""
-        scale, bias = (self._weights[name].item() for name in ("logit_scale", "logit_bias"))
-        return float((logit - bias) / np.exp(scale))
+    @property
+    def logit_scale(self) -> float:
+        """By how much the model's log odds of a match rise with the cosine."""
+        return float(np.exp(self._weights["logit_scale"].item()))
 
     def _attention(self, x: Vectors, name: str) -> Vectors:
         """(tokens, width) to the same."""
