@@ -18,11 +18,11 @@ from pixmill.search.hits import Hit, Page, Paging, check_query
 from pixmill.search.ranking import Group, rank
 from pixmill.storage.keys import as_key
 from pixmill.training.catalog import load_choice
-from pixmill_models.backbone import load_backbone
+from pixmill_models.backbone import embed_picture, load_backbone
 from pixmill_models.checkpoints import Checkpoint
-from pixmill_models.decoding import decode
+from pixmill_models.decoding import Picture, decode
 from pixmill_models.formats import BadImage
-from pixmill_models.pixels import Vectors, unit
+from pixmill_models.pixels import Square, Vectors, unit
 from pixmill_models.runtime.names import Role
 from pixmill_models.text.queries import (
     IMAGE_THRESHOLDS,
@@ -172,16 +172,18 @@ class Searcher:
 
     def _embed(self, data: bytes, model: str, models: Models) -> Vectors:
         settings, choice = self._app.settings, models.chosen.get(Role.EMBEDDER)
-        is_chosen = choice and choice.model == model
-        if choice and is_chosen:
-            embedder = load_choice(self._app.model_store, choice, "cpu")
-        else:
-            checkpoint = (
-                models.backbone if model == models.backbone.name else models.search_backbone
-            )
-            embedder = load_backbone(checkpoint, device="cpu", precision=settings.precision)
+
+        def picture(square: Square) -> Picture:
+            return decode(data, side=square.side, max_pixels=settings.max_pixels)
+
+        if not choice or choice.model != model:
+            is_new = model == models.backbone.name
+            checkpoint = models.backbone if is_new else models.search_backbone
+            backbone = load_backbone(checkpoint, device="cpu", precision=settings.precision)
+            return embed_picture(backbone, picture(backbone.square))
+        embedder = load_choice(self._app.model_store, choice, "cpu")
         if square := embedder.square:
-            given = square.fit(decode(data, side=square.side, max_pixels=settings.max_pixels))
+            given = square.fit(picture(square))
         else:
             given = self._embed(data, models.backbone.name, models)
         vector: Vectors = unit(embedder.embed([given]))[0]

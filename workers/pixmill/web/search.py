@@ -2,7 +2,7 @@
 
 from typing import Annotated
 
-from fastapi import APIRouter, Query, Request, Response
+from fastapi import APIRouter, Depends, Query, Request, Response
 from pydantic import BaseModel
 
 from pixmill.errors import BadRequest
@@ -28,10 +28,12 @@ class Duplicates(BaseModel):
     stale: bool
 
 
-@router.get("/images")
+async def _name_collection(app: TheApp, response: Response) -> None:
+    response.headers[COLLECTION_HEADER] = collection_id(app.namespace)
+
+
+@router.get("/images", dependencies=[Depends(_name_collection)])
 def images(
-    app: TheApp,
-    response: Response,
     searcher: TheSearcher,
     filters: Filtered,
     q: Annotated[str, Query(description="What it shows, a tag or part of a file name.")] = "",
@@ -41,7 +43,6 @@ def images(
     offset: Offset = 0,
 ) -> Page:
     """Search by words or by an image, best first. With neither, list the newest uploads first."""
-    response.headers[COLLECTION_HEADER] = collection_id(app.namespace)
     paging = Paging(limit=limit, offset=offset)
     if q.strip() and like:
         raise BadRequest("Give q or like, not both.")
