@@ -106,7 +106,7 @@ def test_a_worker_treats_them_apart_and_gives_the_same_tags_without_reading_them
         assert records[name]["caption"]["text"] == f"A blank {name} image."
     assert [name for name in images if "blurry" in labels(records[name])] == ["blurred"]
     assert records["sharp"]["image"]["sharpness"] > 2 * records["blurred"]["image"]["sharpness"]
-    pages = {name for name in images if records[name]["caption"]["text"] == "A page of text."}
+    pages = {name for name in images if "page of text" in records[name]["caption"]["text"]}
     assert pages == {"page", "screenshot"} & set(images)
     assert "text" in labels(records["page"])
     for name in {"sharp", "blurred", "panorama", "screenshot"} & set(images):

@@ -1,7 +1,10 @@
 import pytest
 
+from pixmill.results.config import default_models, models_with_settings
+from pixmill.settings import Settings
 from pixmill_models.runtime.errors import ModelError
-from pixmill_models.text.words import MAX_WORDS, RIVALS, builtin_words, read_words
+from pixmill_models.runtime.names import Role
+from pixmill_models.text.words import MAX_WORDS, RECIPE, RIVALS, builtin_words, read_words
 
 CLEAN = ["red fox", "café", "owl"]
 
@@ -73,6 +76,20 @@ def test_an_unclear_list_is_refused_with_the_reason(tmp_path, content, reason):
     (tmp_path / "words").write_bytes(content)
     with pytest.raises(ModelError, match=reason):
         read_words(tmp_path / "words")
+
+
+def test_a_fleet_keeps_its_recipe_until_someone_changes_its_words_or_its_tagger(tmp_path):
+    old = default_models().model_copy(update={"words": ["hund", "katze"], "word_recipe": 1})
+
+    def restarted_with(text):
+        (tmp_path / "words").write_text(text)
+        return models_with_settings(old, Settings(words=str(tmp_path / "words")))
+
+    assert restarted_with("Hund\nKatze").models_digest == old.models_digest
+    changed = restarted_with("Hund\nMaus")
+    assert (changed.words, changed.word_recipe) == (["Hund", "Maus"], RECIPE)
+    assert old.with_choices({Role.TAGGER: None}).word_recipe == RECIPE
+    assert old.with_choices({Role.CAPTIONER: None}).word_recipe == 1
 
 
 def test_the_builtin_list_is_about_a_thousand_words_and_guesses_nothing_sensitive():

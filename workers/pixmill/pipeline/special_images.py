@@ -20,7 +20,7 @@ from pixmill_models.pixels import Vectors
 from pixmill_models.tagger import WordTagger
 from pixmill_models.text.pages import PageDetector
 
-PAGE = "A page of text."
+PAGE, LONG_PAGE = "A page of text.", "A long page of text."
 # A blank image is black or white if its red, green and blue are all within this of that.
 SHADE = 32
 
@@ -51,20 +51,21 @@ def caption_special(
         colour = item.squares[network.square][0, 0].tolist()
         return [Caption(model=network.name, text=_blank(colour))]
 
-    embedding, shown = embedding_of(item, network.backbone), 0
-    text, squares = embedding.vector, item.parts[network.square] if item.parts else []
+    embedding = embedding_of(item, network.backbone)
+    squares = item.parts[network.square] if item.parts else []
+    texts, shown = [embedding.vector], 0
     # A record from before images were divided has no parts.
     if embedding.parts and len(embedding.parts) == len(squares):
         shown = most_unusual(_vectors(embedding.parts))
-        text = embedding.parts[shown]
-    if pages.is_page(decode_vector(text)):
-        return [Caption(model=network.name, text=PAGE)]
+        texts.append(embedding.parts[shown])
+    if any(map(pages.is_page, _vectors(texts))):
+        return [Caption(model=network.name, text=LONG_PAGE if squares else PAGE)]
     return run([squares[shown]])[0] if squares else None
 
 
 def poor_detail(item: Item) -> Detail | None:
     """None unless the image was measured, and is blank or blurry."""
-    facts: ImageFacts | None = item.facts.get("image") or (item.record and item.record.image)
+    facts: ImageFacts | None = item.facts.get("image", item.record.image if item.record else None)
     if facts is None or facts.sharpness is None:
         return None
     detail = Detail(sharpness=facts.sharpness, is_blank=bool(facts.blank))
