@@ -109,6 +109,8 @@ class WordTagger:
             raise ModelError("A tagger needs a list of at least one word.")
         if max_tags < 1:
             raise ModelError("A tagger's max_tags must be at least 1.")
+        if not 1 <= recipe <= RECIPE:
+            raise ModelError(f"This Pixmill has no recipe {recipe} for tags. Upgrade it.")
         digest = hashlib.sha256(json.dumps([list(words), prompt, max_tags]).encode()).hexdigest()
         self.name = f"{backbone.name}+words{recipe}:{digest[:8]}"
         self.labels = list(lines)

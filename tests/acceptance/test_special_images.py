@@ -10,7 +10,9 @@ from pixmill.results.vectors import decode_vector
 from pixmill_models.backbone import embed_picture, load_backbone
 from pixmill_models.checkpoints import SIGLIP2
 from pixmill_models.decoding import decode
+from pixmill_models.inputs import Context, Extractor, prepare
 from pixmill_models.samples import SAMPLES, bundled_photo
+from pixmill_models.sources import File, Labelled
 from pixmill_models.tagger import THRESHOLD, WordTagger
 from pixmill_models.text.selection import evidence_of
 
@@ -126,6 +128,17 @@ def test_a_worker_treats_them_apart_and_gives_the_same_tags_without_reading_them
             assert labels(fleet.record("white.jpg")) == []
     assert {name: fleet.record(f"{name}.jpg") for name in images} == records
     assert len(fleet.decoded()) == reads
+
+
+def test_training_gets_the_vector_of_a_long_image_that_a_worker_stores(tmp_path):
+    files = {tmp_path / "long.jpg": jpeg(panorama()), tmp_path / "sign.jpg": jpeg(sign())}
+    for path, data in files.items():
+        path.write_bytes(data)
+    images, context = [Labelled(name=path.name, source=File(path)) for path in files], Context()
+    prepared = prepare(images, Extractor.of_backbone(SIGLIP2, context), context)
+    backbone = load_backbone(device="cpu", threads=1)
+    for one, data in zip(prepared, files.values(), strict=True):
+        assert one.input @ embed_picture(backbone, decode(data, side=224)) > 0.999
 
 
 def test_photos_of_a_person_get_that_tag_and_no_others_do(vectors):

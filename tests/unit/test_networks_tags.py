@@ -14,6 +14,7 @@ from pixmill_models.decoding.detail import Detail
 from pixmill_models.networks.siglip.device_tags import DeviceTags
 from pixmill_models.pixels import unit
 from pixmill_models.roles import Tag
+from pixmill_models.runtime.errors import ModelError
 from pixmill_models.tagger import STEEPNESS, THRESHOLD, WordTagger
 from pixmill_models.text.selection import DISCOUNT
 from pixmill_models.text.special_words import PERSON_BONUS
@@ -109,6 +110,8 @@ def test_the_first_recipe_keeps_its_name_and_treats_no_word_apart():
     assert first.name == second.name.replace("+words2:", "+words1:") != second.name
     assert not first.table.bonus.any()
     assert [tag.label for tag in first.tag(first.table.words[1])] == ["blurry"]
+    with pytest.raises(ModelError, match="no recipe 3"):
+        WordTagger(["person"], recipe=3)
 
 
 @on_each_device
