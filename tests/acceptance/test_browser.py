@@ -1,73 +1,35 @@
 """The web page in headless Chromium, with the real backbone."""
 
-import base64
 import functools
 import http.server
 import io
+import itertools
 import threading
-from urllib.parse import quote, urlsplit
+from urllib.parse import quote
 
 import pytest
 from PIL import Image
 from playwright.sync_api import expect
 
-from harness.browser import chromium
+from harness.browser import bare, drop, visit
 from harness.collection import WEB_TOKEN, fill, indexed, start_web
 from harness.pictures import picture
 from pixmill.index.rebuilding import catch_up
 from pixmill.index.rows import rows_of
 from pixmill.index.writer import append
-from pixmill.results.records import ImageFacts, Record, Source, Stored
+from pixmill.results.records import ImageFacts, Record, Source, Stored, Tag, Tags
 from pixmill_models.checkpoints import SIGLIP2
 from pixmill_models.samples import bundled_photo, sample_photos
 
 pytestmark = pytest.mark.full
 
 HOSTILE = "<img src=x onerror=window.ran=1>\"'&#?%2F<script>window.ran=1<\\script>"
-DROP = """([name, base64]) => {
-    const dataTransfer = new DataTransfer();
-    dataTransfer.items.add(new File([Uint8Array.from(atob(base64), c => c.charCodeAt(0))], name));
-    document.body.dispatchEvent(new DragEvent("drop", {dataTransfer, bubbles: true}));
-}"""
-
-
-@pytest.fixture(scope="module")
-def browser():
-    expect.set_options(timeout=30_000)
-    with chromium() as running:
-        yield running
-
-
-@pytest.fixture
-def page(browser):
-    with browser.new_context() as context:
-        opened, errors, hosts = context.new_page(), [], set()
-        opened.on("pageerror", lambda error: errors.append(error))
-        opened.on("request", lambda one: hosts.add(urlsplit(one.url).hostname))
-        yield opened
-        assert (errors, hosts) == ([], {"127.0.0.1"})
-
-
-def bare(address):
-    return address.replace(f"pixmill:{WEB_TOKEN}@", "")
-
-
-def visit(page, fleet, **settings):
-    """Start the server and open the address that signs in. Returns it without the token."""
-    address = bare(start_web(fleet, **settings))
-    with page.expect_response("**/api/status*"):
-        page.goto(f"{address}/#token={WEB_TOKEN}")
-    return address
-
-
-def drop(page, name, data):
-    page.evaluate(DROP, [name, base64.b64encode(data).decode()])
 
 
 def test_upload_search_open_and_share(fleet, page, tmp_path):
     fleet.set(backbone=SIGLIP2.source)
     fill(fleet, {})
-    visit(page, fleet)
+    visit(page, start_web(fleet))
     expect(page.get_by_text("No images yet")).to_be_visible()
 
     (folder := tmp_path / "trip").mkdir()
@@ -86,20 +48,21 @@ def test_upload_search_open_and_share(fleet, page, tmp_path):
     page.keyboard.press("/")
     page.keyboard.type("a cup of coffee\n")
     expect(tiles).to_have_count(1)
-    tiles.focus()
+    expect(page.locator("#chips small").first).to_have_text("1")
+    assert set(page.locator("#chips small").all_inner_texts()) == {"1"}
+    page.keyboard.press("ArrowDown")
     page.keyboard.press("Enter")
     view = page.get_by_role("dialog", name="trip/coffee.png")
     expect(view.get_by_role("link", name="coffee", exact=True)).to_be_visible()
     page.reload()
-    expect(view.locator(".picture > img")).to_have_js_property("naturalWidth", 600)
+    expect(view.locator("#large img")).to_have_js_property("naturalWidth", 600)
     page.keyboard.press("Escape")
     expect(page.get_by_role("searchbox")).to_have_value("a cup of coffee")
 
     page.get_by_role("searchbox").fill("a giraffe")
     page.get_by_role("button", name="Search").click()
-    expect(page.get_by_text("No good match")).to_be_visible()
-    page.get_by_role("link", name="Show weak matches").click()
-    expect(tiles).to_have_count(5)
+    expect(page.locator("#summary")).to_have_text("Nothing matches well. These are the closest.")
+    expect(page.locator("#grid .tile.weak")).to_have_count(5)
 
     page.get_by_role("link", name="Images", exact=True).click()
     page.get_by_role("link", name="cat 2").click()
@@ -118,17 +81,39 @@ def test_a_failure_shows_its_reason_and_a_retry_fixes_it(fleet, page):
     strict = fleet.worker("analyze,index", max_pixels=1000)
     fleet.put("large.jpg", picture(1))
     indexed(fleet, failed=1)
-    visit(page, fleet)
+    visit(page, start_web(fleet))
+    expect(page.get_by_text("No image could be read")).to_be_visible()
     page.get_by_role("link", name="Failures 1").click()
     expect(page.locator("#failures")).to_contain_text("too_many_pixels")
+
+    page.get_by_role("button", name="Retry all").click()
+    expect(page.locator("#attempts")).to_have_text("Retried 1 image: 1 failed again.")
 
     strict.terminate()
     page.get_by_role("button", name="Retry large.jpg").click()
     expect(page.locator("#work")).to_contain_text("1 image to tag")
     fleet.worker("analyze,index")
+    expect(page.locator("#attempts")).to_have_text("Retried large.jpg: it worked.")
     expect(page.get_by_text("Nothing has failed")).to_be_visible()
+    expect(page.locator("#failures")).to_be_focused()
     page.get_by_role("link", name="Images", exact=True).click()
     expect(page.get_by_title("large.jpg")).to_be_visible()
+
+
+def test_a_first_image_appears_and_then_its_caption(fleet, page, small_captioner):
+    fleet.set(captions=True, captioner=small_captioner)
+    fleet.dispatcher()
+    visit(page, start_web(fleet))
+    expect(page.get_by_text("No images yet")).to_be_visible()
+    fleet.put("a.jpg", picture(1))
+    expect(page.get_by_text("Your images are on their way")).to_be_visible()
+    fleet.worker("analyze,index")
+    page.get_by_title("a.jpg").click()
+    expect(page.locator("#notice")).to_be_empty()
+    expect(page.locator("#details")).to_contain_text("Its caption is on its way")
+    fleet.worker("caption")
+    indexed(fleet, done=1)
+    expect(page.locator("#details")).to_contain_text(fleet.record("a.jpg")["caption"]["text"])
 
 
 def test_a_hostile_name_stays_text_everywhere_even_on_a_phone(fleet, page):
@@ -140,7 +125,7 @@ def test_a_hostile_name_stays_text_everywhere_even_on_a_phone(fleet, page):
         assert page.locator("img[src=x]").count() == 0
         assert page.evaluate("document.documentElement.scrollWidth") <= 360
 
-    address = visit(page, fleet)
+    address = visit(page, start_web(fleet))
     drop(page, f"{HOSTILE}.jpg", picture(2))
     expect(page.locator("#uploads li")).to_contain_text(HOSTILE)
     drop(page, f"{HOSTILE} twin.jpg", picture(1))
@@ -148,7 +133,7 @@ def test_a_hostile_name_stays_text_everywhere_even_on_a_phone(fleet, page):
     is_harmless()
     page.get_by_title(f"{HOSTILE}.jpg", exact=True).click()
     expect(page.locator("#image-key")).to_have_text(f"{HOSTILE}.jpg")
-    expect(page.locator(".picture > img")).to_have_js_property("naturalWidth", 64)
+    expect(page.locator("#large img")).to_have_js_property("naturalWidth", 64)
     is_harmless()
     text = quote(HOSTILE, safe="")
     for query in ("view=failures", "view=duplicates", f"q={text}&tag={text}", f"like={text}"):
@@ -160,9 +145,16 @@ def test_a_hostile_name_stays_text_everywhere_even_on_a_phone(fleet, page):
 def test_a_grid_of_100_000_holds_few_tiles_and_the_keyboard_reaches_the_last(fleet, page):
     table, facts = catch_up(fleet.app), ImageFacts(format="JPEG", width=1, height=1, taken_at=None)
     sources = (Source(bucket="b", key=f"{n:06}.jpg", etag="1", bytes=1) for n in range(100_000))
-    records = [Stored(record=Record(source=one, image=facts), etag="1") for one in sources]
+    tags = [
+        Tags(model="m", items=[Tag(label=label, score=1) for label in labels])
+        for labels in (["Cat", "dog"], ["dog"], ["dog"], [])
+    ]
+    records = [
+        Stored(record=Record(source=one, image=facts, tags=some), etag="1")
+        for one, some in zip(sources, itertools.cycle(tags))
+    ]
     append(table, rows_of(records, table.schema))
-    visit(page, fleet)
+    address = visit(page, start_web(fleet))
     expect(page.locator("#summary")).to_contain_text("100,000 images")
 
     page.get_by_title("000000.jpg").focus()
@@ -176,11 +168,22 @@ def test_a_grid_of_100_000_holds_few_tiles_and_the_keyboard_reaches_the_last(fle
     page.go_back()
     expect(page.get_by_title("099998.jpg")).to_be_in_viewport()
 
+    page.goto(f"{address}/?image=054321.jpg")
+    expect(page.locator("#summary")).to_contain_text("100,000 images")
+    page.keyboard.press("ArrowRight")
+    expect(page.locator("#image-key")).to_have_text("054322.jpg")
+
+    page.keyboard.press("Escape")
+    expect(chips := page.locator("#chips a")).to_have_text(["dog 75,000", "cat 25,000"])
+    chips.last.press("Enter")
+    expect(chips).to_have_text(["cat ×", "dog 25,000"])
+    expect(chips.first).to_be_focused()
+
 
 def test_each_way_signs_in_and_another_site_still_gets_nothing(fleet, page, tmp_path):
     fill(fleet, {"a.jpg": picture(1)})
     with_password = start_web(fleet)
-    address, picture_shown = bare(with_password), page.locator(".picture > img")
+    address, picture_shown = bare(with_password), page.locator("#large img")
     for start in (f"{with_password}/?image=a.jpg", f"{address}/?image=a.jpg#token={WEB_TOKEN}"):
         page.goto(start)
         expect(picture_shown).to_have_js_property("naturalWidth", 64)

@@ -4,6 +4,7 @@ import os
 
 import pytest
 
+from harness.collection import fill
 from harness.pictures import picture, sha256
 from pixmill.ingest.files import find_images
 
@@ -46,6 +47,21 @@ def test_only_overwrite_replaces(fleet, save):
     assert contents(fleet)["a.jpg"] == picture(1)
     assert fleet.json("upload", path, "--overwrite")["replaced"] == 1
     assert contents(fleet)["a.jpg"] == picture(2)
+
+
+@pytest.mark.full
+def test_a_whole_file_replaces_only_a_failed_copy_of_itself_that_was_cut_short(fleet, save):
+    whole = picture(1, size=(640, 480))
+    there = {"cut.jpg": whole[:2000], "other.jpg": picture(2, size=(640, 480))[:2000]}
+    fill(fleet, there | {"fine.jpg": whole}, done=1, failed=2)
+
+    paths = [save("cut.jpg", whole), save("other.jpg", whole), save("fine.jpg", whole + b"more")]
+    result = fleet.json("upload", *paths)
+
+    assert (result["replaced"], result["uploaded"]) == (1, 2)
+    kept = {"cut.jpg": whole, "other.jpg": there["other.jpg"], "fine.jpg": whole}
+    assert kept.items() <= contents(fleet).items()
+    fleet.wait_for_counts(done=4, failed=1)
 
 
 def test_bytes_that_another_client_uploaded_are_recognised_whatever_their_etag(fleet, save):

@@ -2,6 +2,7 @@
 
 import io
 import re
+from collections import Counter
 
 import httpx
 import pillow_heif
@@ -110,11 +111,22 @@ def test_an_upload_becomes_searchable_and_replaces_nothing(fleet, web):
         ("big.jpg", bytes(LIMIT + 1), 413),
         ("big.jpg", iter([bytes(LIMIT), b"x"]), 413),
         ("page.html", b"<p>", 415),
+        ("page.jpg", b"<p>", 415),
+        ("empty.jpg", b"", 415),
         ("../up.jpg", picture(1), 400),
         ("a//b.jpg", picture(1), 400),
         ("private/b.jpg", picture(1), 400),
     ],
-    ids=["declared", "streamed", "not an image", "dots", "empty part", "excluded"],
+    ids=[
+        "declared",
+        "streamed",
+        "not an image",
+        "named so",
+        "empty",
+        "dots",
+        "empty part",
+        "excluded",
+    ],
 )
 def test_a_bad_upload_is_refused_and_stores_nothing(fleet, web, key, content, status):
     before = fleet.listing(fleet.images)
@@ -137,6 +149,33 @@ def test_another_site_can_neither_read_nor_post(web, headers):
     assert web.post("/api/retry", json={}, headers=headers).status_code == 403
 
 
+def test_an_image_that_has_not_failed_as_damaged_is_never_replaced(fleet, web):
+    before = fleet.listing(fleet.images)
+    for key in ("a.jpg", "notes.html", "absent.jpg"):
+        reply = web.post("/api/images", params={"key": key, "replace": True}, content=picture(9))
+        assert reply.status_code == 409
+    assert fleet.listing(fleet.images) == before
+
+
+@pytest.mark.parametrize("wanted", [{}, {"q": "a cat", "weak": True}, {"like": "a.jpg"}])
+def test_facets_and_positions_agree_with_the_results(web, wanted):
+    ask = lambda path, **more: web.get(f"/api/{path}", params=wanted | more).json()  # noqa: E731
+    hits = ask("images", limit=100)["hits"]
+    tags = Counter(tag.casefold() for hit in hits for tag in hit["tags"])
+    facets = ask("facets")
+    assert {one["name"]: one["count"] for one in facets["tags"]} == tags
+    assert (facets["undated"], facets["partial"]) == (0, False)
+    undated = sum(hit["taken_at"] is None for hit in hits)
+    assert ask("facets", since="2014")["undated"] == undated > 0
+    assert ask("position", key=hits[-1]["key"]) == {"offset": len(hits) - 1}
+    assert ask("position", key="it's absent") == {"offset": None}
+
+
+def test_states_tell_of_known_images_only(web):
+    reply = web.post("/api/states", json={"keys": ["broken.jpg", "private/a.jpg", "absent"]})
+    assert reply.json() == {"broken.jpg": {"state": "failed", "stage": "analyze"}}
+
+
 def test_a_bad_request_gets_its_reason(web):
     assert "not a date" in web.get("/api/images?since=July").json()["detail"]
     assert web.get("/api/images?limit=0").status_code == 422
@@ -145,6 +184,9 @@ def test_a_bad_request_gets_its_reason(web):
         for kind in ("application/json", "text/plain"):
             reply = web.post("/api/retry", content=body, headers={"Content-Type": kind})
             assert reply.status_code in (400, 422)
+    for path in ("/api/states", "/api/retry"):
+        headers = {"Content-Type": "application/json"}
+        assert web.post(path, content=b'{"keys": ["\\ud800"]}', headers=headers).is_client_error
     assert web.post("/api/retry", json={"keys": []}).json() == {"queued": 0}
 
 

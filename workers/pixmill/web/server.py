@@ -21,7 +21,7 @@ from pixmill.runtime.loops import repeat
 from pixmill.search.duplicates import DuplicatesCache
 from pixmill.search.searcher import Searcher, text_queries
 from pixmill.storage import Missing, Refused
-from pixmill.web import guard, pictures, search, work
+from pixmill.web import facets, guard, pictures, progress, search, work
 from pixmill_models.formats import BadImage
 from pixmill_models.runtime.errors import ModelError
 
@@ -57,6 +57,7 @@ def run_web(app: App, *, host: str | None, port: int | None) -> None:
         ) from error
     api = create_api(app, token=token)
     repeat("Getting ready for searches", lambda: _warm_up(api), every=5)
+    repeat("Following the progress", api.state.finished.read, every=1)
     name = f"[{host}]" if is_ipv6 else host
     # Browsers send a fragment to no server. A token that was set outlives the process: not logged.
     sign_in = "" if settings.web_token else f"#token={token}"
@@ -74,7 +75,9 @@ def create_api(app: App, *, token: str) -> FastAPI:
     api.state.app, api.state.searcher = app, Searcher(app)
     api.state.duplicates = DuplicatesCache(api.state.searcher.index, app.index_queue)
     api.state.decoders = asyncio.Semaphore(DECODERS)
-    for module in (search, pictures, work, guard):
+    api.state.finished = progress.FinishedCounter(app.ledger)
+    api.state.storage_check = progress.StorageCheck(app)
+    for module in (search, facets, pictures, work, progress, guard):
         api.include_router(module.router, prefix="/api")
     api.mount("/static", StaticFiles(directory=STATIC))
     api.get("/", include_in_schema=False)(lambda: FileResponse(STATIC / "index.html"))

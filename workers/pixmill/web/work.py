@@ -1,10 +1,10 @@
-"""Routes for uploads, status, failures and retries."""
+"""Routes for uploads, failures and retries."""
 
 from pathlib import Path
 from tempfile import NamedTemporaryFile
-from typing import Literal
+from typing import Annotated, Literal
 
-from fastapi import APIRouter, HTTPException, Request
+from fastapi import APIRouter, HTTPException, Query, Request
 from fastapi.concurrency import run_in_threadpool
 from pydantic import BaseModel
 from starlette.requests import ClientDisconnect
@@ -12,11 +12,12 @@ from starlette.requests import ClientDisconnect
 from pixmill.app import App
 from pixmill.errors import BadRequest
 from pixmill.ingest import intake
-from pixmill.ingest.files import LocalFile, is_image
+from pixmill.ingest.files import LocalFile
+from pixmill.ingest.upload import damaged_version, is_damage
 from pixmill.ingest.upload import upload as send
-from pixmill.status import Status, read_status
 from pixmill.storage.keys import is_plain
 from pixmill.web.parts import Key, Limit, Offset, TheApp
+from pixmill_models.formats import HEAD_BYTES, BadImage, screen
 
 router = APIRouter(tags=["work"])
 
@@ -25,14 +26,10 @@ RAW_BODY = {
 }
 
 
-class Progress(Status):
-    max_upload_bytes: int
-
-
 class Uploaded(BaseModel):
     # Differs from the requested key if a different file already had that.
     key: str
-    action: Literal["uploaded", "unchanged"]
+    action: Literal["uploaded", "replaced", "unchanged"]
 
 
 class Failed(BaseModel):
@@ -40,6 +37,8 @@ class Failed(BaseModel):
     stage: str
     code: str
     message: str
+    # Whether the file itself is damaged, so that a good copy may replace it.
+    damaged: bool
 
 
 class Failures(BaseModel):
@@ -57,20 +56,13 @@ class Queued(BaseModel):
     queued: int
 
 
-@router.get("/status")
-def status(app: TheApp) -> Progress:
-    """Counts, rate and time left, as `pixmill status --json` gives them."""
-    return Progress(**dict(read_status(app)), max_upload_bytes=app.settings.max_upload_bytes)
-
-
 @router.get("/failures")
 def failures(app: TheApp, limit: Limit = 100, offset: Offset = 0) -> Failures:
     """What failed and why, by key."""
     found = app.ledger.failures()
     page = sorted(found)[offset : offset + limit]
-    return Failures(
-        failures=[Failed(key=key, **dict(found[key])) for key in page], total=len(found)
-    )
+    failed = [Failed(key=key, **dict(found[key]), damaged=is_damage(found[key])) for key in page]
+    return Failures(failures=failed, total=len(found))
 
 
 @router.post("/retry")
@@ -85,8 +77,13 @@ def retry(app: TheApp, which: Retry) -> Queued:
 
 
 @router.post("/images", openapi_extra={"requestBody": RAW_BODY})
-async def upload(app: TheApp, request: Request, key: Key) -> Uploaded:
-    """Upload the request's body. Nothing is replaced: a different file gets another key."""
+async def upload(
+    app: TheApp,
+    request: Request,
+    key: Key,
+    replace: Annotated[bool, Query(description="Replace the damaged file at the key.")] = False,
+) -> Uploaded:
+    """Upload the request's body. No image is replaced: a different file gets another key."""
     limit = app.settings.max_upload_bytes
     too_large = HTTPException(
         413, f"The file is over PIXMILL_MAX_UPLOAD_BYTES, which is {limit:,}."
@@ -104,15 +101,28 @@ async def upload(app: TheApp, request: Request, key: Key) -> Uploaded:
         except ClientDisconnect:
             raise BadRequest("The upload was cut short.") from None
         file.flush()
-        return await run_in_threadpool(_store, app, LocalFile(path=Path(file.name), key=key))
+        local = LocalFile(path=Path(file.name), key=key)
+        return await run_in_threadpool(_store, app, local, replace=replace)
 
 
-def _store(app: App, file: LocalFile) -> Uploaded:
+def _store(app: App, file: LocalFile, *, replace: bool) -> Uploaded:
     if not (app.ledger.config() or app.configure()).intake.covers(file.key):
         raise BadRequest("PIXMILL_INCLUDE or PIXMILL_EXCLUDE excludes that key.")
-    if not is_image(file.path, name=file.key):
-        raise HTTPException(415, "That is not an image.")
-    (sent,) = send(app.images, app.ledger, app.configure(), [file])
-    if sent.error:
-        raise HTTPException(502, sent.error.replace(str(file.path), file.key))
-    return Uploaded(key=sent.key, action="unchanged" if sent.action == "unchanged" else "uploaded")
+    _require_image(file)
+    if replace and not damaged_version(app.ledger, file.key):
+        raise HTTPException(409, "Only a file that has failed as damaged can be replaced.")
+    (sent,) = send(app.images, app.ledger, app.configure(), [file], replace_damaged=replace)
+    if sent.action == "failed":
+        raise HTTPException(502, str(sent.error).replace(str(file.path), file.key))
+    return Uploaded(key=sent.key, action=sent.action)
+
+
+def _require_image(file: LocalFile) -> None:
+    """Go by the bytes, whatever the name: the page cannot delete what it has stored."""
+    with file.path.open("rb") as content:
+        head = content.read(HEAD_BYTES)
+    try:
+        if not screen(file.key, head):
+            raise HTTPException(415, "That is not an image.")
+    except BadImage as error:
+        raise HTTPException(415, f"That is not an image that Pixmill reads: {error}.") from None

@@ -1,4 +1,9 @@
-// The URL holds the page's whole state, so a link to it can be shared.
+// The URL holds the page's whole state, so a link to it can be shared. Its history entry holds:
+//
+//   scroll, extent   how far the view was scrolled, and how many of its items were loaded
+//   imageScroll      how far the open image's view was scrolled
+//   depth            how many entries back the view is, if the open image was opened from it
+//   among            the keys that the arrows step through, if they are not the view's
 
 import { query } from "./api.js";
 
@@ -14,14 +19,22 @@ export const linkTo = (state) => `./${query(state) && `?${query(state)}`}`;
 
 export const linkWith = (changes) => linkTo({ ...current(), ...changes });
 
-export function go(link, { replace = false } = {}) {
-  const before = current();
-  const opensImage = new URL(link, location).searchParams.has("image");
-  history.replaceState({ ...history.state, scrollY }, "");
-  // All the images that are opened from one view share one history entry.
-  if (replace || (opensImage && before.image)) history.replaceState(history.state, "", link);
-  else history.pushState({ isOverView: opensImage }, "", link);
-  dispatchEvent(new PopStateEvent("popstate"));
+export const remember = (values) => history.replaceState({ ...history.state, ...values }, "");
+
+/** A link to what is shown already loads it again. */
+export function go(link, { replace = false, among } = {}) {
+  const target = new URL(link, location);
+  const again = target.href === new URL(linkWith({}), location).href;
+  dispatchEvent(new Event("leave"));
+  const { scroll, extent, depth } = history.state;
+  if (again) history.replaceState({}, "");
+  else if (replace) history.replaceState({ ...history.state, imageScroll: 0 }, "", target);
+  else if (!target.searchParams.has("image")) history.pushState({}, "", target);
+  else {
+    const deeper = current().image ? depth && depth + 1 : 1;
+    history.pushState({ scroll, extent, among, depth: deeper }, "", target);
+  }
+  dispatchEvent(new CustomEvent("popstate", { detail: { again } }));
 }
 
 /** Links within the page change it without loading it again. */
@@ -31,7 +44,7 @@ export function followLinks() {
     const isPlain = !(event.ctrlKey || event.metaKey || event.shiftKey || event.altKey);
     if (link && isPlain && link.pathname === location.pathname) {
       event.preventDefault();
-      go(link.href);
+      go(link.href, { among: link.among });
     }
   });
 }

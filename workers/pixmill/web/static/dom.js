@@ -8,6 +8,11 @@ export function element(tag, properties, ...children) {
   return made;
 }
 
+export function isOnScreen(one) {
+  const { top, bottom } = one.getBoundingClientRect();
+  return bottom > 0 && top < innerHeight;
+}
+
 export const notice = (title, ...more) =>
   element("div", { className: "notice" }, ...noticeParts(title, ...more));
 
@@ -37,6 +42,6 @@ export function duration(seconds) {
 /** Leaves `box` alone if it would look the same: the focus stays, and nothing is read out again. */
 export function fill(box, ...children) {
   const draft = box.cloneNode();
-  draft.append(...children);
+  draft.append(...children.filter(Boolean));
   if (!draft.isEqualNode(box)) box.replaceChildren(...draft.childNodes);
 }

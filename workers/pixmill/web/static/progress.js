@@ -1,70 +1,64 @@
-// The fleet's progress, polled every second while the page is visible.
+// The fleet's progress, in the header, with the button that pauses it.
 
-import { call } from "./api.js";
-import { $, count, duration } from "./dom.js";
+import { post } from "./api.js";
+import { $, count, duration, fill } from "./dom.js";
 
-const POLL_MS = 1000;
-// The bar counts from here: what was finished when nothing was last pending.
-let earlier = 0;
+const button = $("#pause");
+let isPaused = false;
 
-/** `refresh` is told whether anything has changed since it last returned true. */
-export async function watchProgress(refresh) {
-  let last;
-  for (;;) {
-    if (!document.hidden && !$("#sign-in").open) {
-      try {
-        const status = await call("status");
-        show(status);
-        const now = `${status.index.updates} ${status.index.compared} ${status.failed}`;
-        if (last === undefined || refresh(now !== last)) last = now;
-      } catch (error) {
-        say([error.message]);
-        last = "away";
-      }
-    }
-    await new Promise((wake) => setTimeout(wake, POLL_MS));
-  }
+/** `status` is null while it cannot be had. */
+export function showProgress(status) {
+  const text = status ? sentences(status).filter(Boolean).join(" · ") : "";
+  $("#work").hidden = !text;
+  if (!status) return;
+  const { pending, finished, failed, paused } = status;
+  fill($("#work-text"), text);
+  Object.assign($("#failed"), { hidden: !failed, textContent: failed.toLocaleString() });
+  Object.assign($("#work progress"), { hidden: !pending, max: pending + finished, value: finished });
+  button.hidden = !pending && !paused;
+  showPaused(paused);
 }
 
-function show({
-  pending,
-  done,
-  failed,
-  stages,
-  index,
-  rate,
-  seconds_left,
-  paused,
-  worker_errors,
-  unscanned,
-}) {
-  earlier = pending ? Math.min(earlier, done + failed) : done + failed;
-  Object.assign($("#failed"), { hidden: !failed, textContent: failed.toLocaleString() });
+function showPaused(paused) {
+  if (paused !== isPaused) fill($("#work .error"));
+  isPaused = paused;
+  fill(button, paused ? "Resume" : "Pause");
+}
+
+button.onclick = async () => {
+  if (button.ariaDisabled) return;
+  button.ariaDisabled = "true";
+  fill($("#work .error"));
+  await post(isPaused ? "resume" : "pause").then(
+    ({ paused }) => showPaused(paused),
+    (error) => fill($("#work .error"), `That did not work. ${error.message}`),
+  );
+  button.ariaDisabled = null;
+};
+
+function sentences(status) {
+  const { pending, stages, index, unscanned, missing } = status;
   const untagged = stages.analyze ? stages.analyze.waiting + stages.analyze.running : 0;
   const idle = Object.keys(stages).filter(
     (name) => stages[name].waiting && !stages[name].processes,
   );
   if (index.waiting && !index.processes) idle.push("index");
-  say(
-    [
-      untagged && `${count(untagged, "image")} to tag`,
-      pending > untagged && `${count(pending - untagged, "image")} to caption`,
-      rate && (rate >= 1 ? `${rate.toFixed(1)} a second` : `${(1 / rate).toFixed(1)} s each`),
-      seconds_left && `about ${duration(seconds_left)} left`,
-      index.lag > 30 && `${count(index.waiting, "image")} to index`,
-      paused && "Paused",
-      unscanned && `Waiting for a “pixmill scan”: ${count(unscanned, "older or cancelled object")}`,
-      ...idle.map((name) => `No worker is ready for the ${name} queue`),
-      ...worker_errors,
-      index.error,
-    ],
-    pending && { max: pending + done + failed - earlier, value: done + failed - earlier },
-  );
+  return [
+    status.paused && "Paused",
+    untagged && `${count(untagged, "image")} to tag`,
+    pending > untagged && `${count(pending - untagged, "image")} to caption`,
+    ...(status.storage_error ? [] : pace(status)),
+    index.lag > 30 && `${count(index.waiting, "image")} to index`,
+    unscanned && `Waiting for a “pixmill scan”: ${count(unscanned, "older or cancelled object")}`,
+    missing &&
+      `${count(missing, "image")} missing from the bucket: restore them, or confirm with “pixmill prune”`,
+    ...idle.map((name) => `No worker is ready for the ${name} queue`),
+    ...status.worker_errors,
+    index.error,
+  ];
 }
 
-function say(parts, bar) {
-  const text = parts.filter(Boolean).join(" · ");
-  $("#work").hidden = !text;
-  $("#work span").textContent = text;
-  Object.assign($("#work progress"), { hidden: !bar }, bar);
-}
+const pace = ({ rate, seconds_left }) => [
+  rate && (rate >= 1 ? `${rate.toFixed(1)} a second` : `${(1 / rate).toFixed(1)} s each`),
+  seconds_left && `about ${duration(seconds_left)} left`,
+];

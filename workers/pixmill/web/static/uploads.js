@@ -1,155 +1,118 @@
-// Files and folders that are dropped on the page, or chosen.
+// Sends files, a few at a time. Every file ends in exactly one of the outcomes.
 
 import { go } from "./address.js";
-import { call } from "./api.js";
-import { $, bytes, element } from "./dom.js";
+import { upload } from "./api.js";
+import { $, bytes, count, fill } from "./dom.js";
+import { outcomes } from "./outcomes.js";
+import { onFiles } from "./picking.js";
+import { status, whenHealthy } from "./status.js";
 
 const AT_ONCE = 3;
+// After trouble that may pass, a file waits each of these in turn, and then for any outage to end.
+const RETRY_SECONDS = [0, 3, 10];
 // The same folders that `pixmill upload` skips.
 const HIDDEN = /^(\.|@eaDir|\$RECYCLE\.BIN|__MACOSX)/;
-const OUTCOMES = {
-  uploaded: "uploaded",
-  unchanged: "already there",
-  other: "not images",
-  failed: "failed",
-};
 
 const waiting = [];
-const failed = [];
 let sending = 0;
-let counts = {};
+// Whether it waits for the end of an outage, or for the user to sign in.
+let isHeld = false;
+let isStopped = false;
 
 export function acceptUploads() {
-  for (const name of ["files", "folder"]) {
-    $(`#add-${name}`).onclick = () => $(`#${name}`).click();
-    $(`#${name}`).onchange = ({ target }) => {
-      const chosen = [...target.files].map((file) => ({
-        key: file.webkitRelativePath || file.name,
-        file,
-      }));
-      target.value = "";
-      add(
-        chosen.filter(
-          ({ key }) =>
-            !key
-              .split("/")
-              .slice(1, -1)
-              .some((part) => HIDDEN.test(part)),
-        ),
-      );
-    };
-  }
-  addEventListener("dragover", (event) => {
-    if (!event.dataTransfer.types.includes("Files")) return;
-    event.preventDefault();
-    $("#dropping").hidden = false;
+  onFiles((files) => {
+    if (location.search) go("./");
+    scrollTo(0, 0);
+    add(files);
   });
-  addEventListener("dragleave", (event) => ($("#dropping").hidden = !event.relatedTarget));
-  addEventListener("drop", drop);
-  addEventListener("beforeunload", (event) => sending && event.preventDefault());
-  $("#stop").onclick = () => (waiting.length = 0);
-  $("#resend").onclick = () => {
-    counts.failed -= failed.length;
-    for (const { line } of failed) line.remove();
-    add(failed.splice(0));
+  addEventListener("beforeunload", (event) => isBusy() && event.preventDefault());
+  $("#stop").onclick = () => {
+    isStopped = true;
+    for (const one of waiting.splice(0)) end(one, "unsent");
+    draw();
   };
+  $("#continue").onclick = () => add(outcomes.unsent.take());
+  $("#resend").onclick = () => add(outcomes.failed.take());
   $("#dismiss").onclick = () => {
+    for (const outcome of Object.values(outcomes)) outcome.take();
     $("#uploads").hidden = true;
-    $("#uploads ul").replaceChildren();
-    [counts, failed.length] = [{}, 0];
   };
 }
 
-async function drop(event) {
-  $("#dropping").hidden = true;
-  if (!event.dataTransfer.types.includes("Files")) return;
-  event.preventDefault();
-  // The browser forgets these once the event is over.
-  const items = [...event.dataTransfer.items].map((item) => [
-    item.webkitGetAsEntry(),
-    item.getAsFile(),
-  ]);
-  const found = [];
-  for (const [entry, file] of items) {
-    if (entry) await walk(entry, entry.name, found);
-    else if (file) found.push({ key: file.name, file });
-  }
-  add(found);
-}
+const isBusy = () => sending + waiting.length > 0;
 
-async function walk(entry, key, found) {
-  try {
-    if (entry.isFile)
-      return found.push({ key, file: await new Promise((...ends) => entry.file(...ends)) });
-    const reader = entry.createReader();
-    // Each call gives only some of the folder.
-    for (let some; (some = await new Promise((...ends) => reader.readEntries(...ends))).length;) {
-      for (const child of some) {
-        if (child.isFile || !HIDDEN.test(child.name))
-          await walk(child, `${key}/${child.name}`, found);
-      }
-    }
-  } catch (error) {
-    tell("failed", `${key}: ${error.message}`);
-  }
-}
+const isHidden = (key) =>
+  key
+    .split("/")
+    .slice(1, -1)
+    .some((folder) => HIDDEN.test(folder));
 
-async function add(files) {
-  if (!files.length) return tell();
-  if (location.search) go("./");
-  scrollTo(0, 0);
-  const limit = await call("status").then(
-    (status) => status.max_upload_bytes,
-    () => Infinity,
-  );
+function add(files) {
+  isStopped = false;
   for (const one of files) {
-    if (/^(video|audio)\//.test(one.file.type)) tell("other");
-    else waiting.push(one);
+    if (isHidden(one.key)) end(one, "hidden");
+    else if (one.error) end(one, "failed", one.error.message);
+    else if (/^(video|audio)\//.test(one.file.type)) end(one, "other");
+    else waiting.push({ ...one, tries: 0 });
   }
-  while (sending < AT_ONCE && waiting.length) sendAll(limit);
-  tell();
+  sendMore();
 }
 
-async function sendAll(limit) {
+function sendMore() {
+  if (!status) hold(0);
+  while (!isHeld && sending < AT_ONCE && waiting.length) send(waiting.shift());
+  draw();
+}
+
+async function hold(seconds) {
+  if (isHeld) return;
+  isHeld = true;
+  await new Promise((resolve) => setTimeout(resolve, seconds * 1000));
+  await whenHealthy();
+  isHeld = false;
+  sendMore();
+}
+
+async function send(one) {
   sending++;
-  while (waiting.length) {
-    const { key, file } = waiting.shift();
-    try {
-      if (file.size > limit) throw new Error(`It is over the limit of ${bytes(limit)}.`);
-      const sent = await call("images", { key }, { method: "POST", body: file });
-      tell(
-        sent.action,
-        sent.key !== key && `Another image has the key ${key}, so this one is ${sent.key}.`,
-      );
-    } catch (error) {
-      if (error.status === 415) tell("other");
-      else failed.push({ key, file, line: tell("failed", `${key}: ${error.message}`) });
+  await store(one).catch((error) => {
+    if (error.status === 415) end(one, "other", /: (.*)/.exec(error.message)?.[1]);
+    else if (!error.isTransient || one.tries === RETRY_SECONDS.length)
+      end(one, "failed", error.message);
+    else if (isStopped) end(one, "unsent");
+    else {
+      waiting.unshift(one);
+      hold(RETRY_SECONDS[one.tries++]);
     }
-  }
+  });
   sending--;
-  tell();
+  sendMore();
 }
 
-/** Returns the line that it adds, if any. */
-function tell(outcome, text) {
-  if (outcome) counts[outcome] = (counts[outcome] ?? 0) + 1;
-  const line =
-    text &&
-    $("#uploads ul").appendChild(
-      element("li", { className: outcome === "failed" ? "error" : "" }, text),
-    );
-  const parts = Object.entries(counts)
-    .filter(([, number]) => number)
-    .map(([name, number]) => `${number.toLocaleString()} ${OUTCOMES[name]}`);
-  if (sending) parts.push(`${(waiting.length + sending).toLocaleString()} to go`);
+async function store(one) {
+  const limit = status.max_upload_bytes;
+  if (one.file.size > limit) throw new Error(`It is over the limit of ${bytes(limit)}.`);
+  // A file that has gone or changed since it was chosen would look like a failed connection.
+  await one.file.slice(0, 1).arrayBuffer();
+  const { key, action } = await upload(one.file, { key: one.key });
+  const note = key !== one.key && `another file has that name, so this one is ${key}`;
+  end(one, note && action === "uploaded" ? "renamed" : action, note);
+}
+
+const end = (one, outcome, note) => outcomes[outcome].files.push({ ...one, note });
+
+function draw() {
+  const all = Object.values(outcomes);
+  for (const outcome of all) outcome.draw();
+  const left = sending + waiting.length;
+  const total = all.reduce((sum, outcome) => sum + outcome.files.length, left);
+  const toGo = left ? `, ${left.toLocaleString()} to go${isHeld ? " once Pixmill answers" : ""}` : "";
+  fill($("#uploads-text"), total ? count(total, "file") + toGo : "There were no files in that.");
   // Marked busy, so that a screen reader announces only the final result.
-  Object.assign($("#uploads span"), {
-    ariaBusy: sending > 0,
-    textContent: parts.join(", ") || "There were no files in that.",
-  });
-  $("#stop").hidden = !sending;
-  $("#resend").hidden = sending > 0 || !failed.length;
-  $("#dismiss").hidden = sending > 0;
+  $("#uploads [role=status]").ariaBusy = isBusy();
+  $("#stop").hidden = !isBusy() || isStopped;
+  $("#continue").hidden = !outcomes.unsent.files.length;
+  $("#resend").hidden = isBusy() || !outcomes.failed.files.length;
+  $("#dismiss").hidden = isBusy();
   $("#uploads").hidden = false;
-  return line;
 }
