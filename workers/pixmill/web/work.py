@@ -59,7 +59,8 @@ class Queued(BaseModel):
 @router.get("/failures")
 def failures(app: TheApp, limit: Limit = 100, offset: Offset = 0) -> Failures:
     """What failed and why, by key."""
-    found = app.ledger.failures()
+    covers = app.config().intake.covers
+    found = {key: one for key, one in app.ledger.failures().items() if covers(key)}
     page = sorted(found)[offset : offset + limit]
     failed = [Failed(key=key, **dict(found[key]), damaged=is_damage(found[key])) for key in page]
     return Failures(failures=failed, total=len(found))
@@ -106,7 +107,7 @@ async def upload(
 
 
 def _store(app: App, file: LocalFile, *, replace: bool) -> Uploaded:
-    if not (app.ledger.config() or app.configure()).intake.covers(file.key):
+    if not app.config().intake.covers(file.key):
         raise BadRequest("PIXMILL_INCLUDE or PIXMILL_EXCLUDE excludes that key.")
     _require_image(file)
     if replace and not damaged_version(app.ledger, file.key):
