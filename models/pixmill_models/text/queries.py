@@ -30,9 +30,10 @@ BASE_LOGIT, GROWTH_LOGIT = 6.32, 3.77
 # The more images, the likelier that one comes close by chance. Beyond this range, a threshold
 # that went on rising would deny broad words, whose best pictures get no closer.
 FEWEST_IMAGES, MOST_IMAGES = 30, 10_000
-# A query that is further than this from the reference words says several things. A picture that
-# shows them all still lies along only a part of it.
-MAX_LENGTH = 0.5
+# How far a word for one kind of thing lies from the mean of the reference words. A query that is
+# nearer is broad, and one that is further says several things. Either fits its pictures less well,
+# and so gets a lower threshold.
+SHORTEST, LONGEST = 0.42, 0.5
 # A description's threshold, as a share of a word's.
 DESCRIPTION_SHARE = 0.65
 
@@ -76,7 +77,7 @@ class TextQueries:
         both = np.sum([self._encoder.encode(form) for form in forms], axis=0)
         own = both / np.linalg.norm(both) - self._ordinary
         length = float(np.linalg.norm(own))
-        return self._query(own / length, min(1, MAX_LENGTH / length))
+        return self._query(own / length, min(1, length / SHORTEST, LONGEST / length))
 
     def _query(self, vector: Vectors, share: float) -> Query:
         cosine = share / self._encoder.logit_scale
