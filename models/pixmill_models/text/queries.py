@@ -11,10 +11,12 @@ The constants were chosen on training images of Corel 5K and Flickr8k.
 import math
 import re
 from dataclasses import dataclass
+from functools import lru_cache
 
 import numpy as np
 
 from pixmill_models.checkpoints import Checkpoint
+from pixmill_models.formats import named_like_image
 from pixmill_models.networks.siglip.query import QueryEncoder
 from pixmill_models.pixels import Vectors
 from pixmill_models.runtime.cache import built_once
@@ -23,6 +25,8 @@ from pixmill_models.text.words import reference_words
 PROMPT = "a photo of a {}."
 # A longer query is a description. Those rank best just as they are.
 MAX_PROMPTED_WORDS = 4
+# One word with a long number, such as IMG_2041.
+NUMBERED = re.compile(r"[!-~]*\d{4}[!-~]*")
 # Every eighth reference word gives as good a mean as all of them.
 REFERENCE_STEP = 8
 # In the model's own log odds: the threshold for one image, and its rise for ten times as many.
@@ -67,9 +71,14 @@ class TextQueries:
         self._encoder = QueryEncoder(backbone)
         path = built_once(backbone.cache / "ordinary-query-v1.f32", self._mean_reference)
         self._ordinary = np.fromfile(path, np.float32)
+        # A web page asks for the same query again for its counts and for each further page.
+        self.query = lru_cache(maxsize=256)(self._encode)
 
-    def query(self, text: str) -> Query:
+    def _encode(self, text: str) -> Query:
         text = re.sub(r" ([.,;:!?])", r"\1", " ".join(text.split()))
+        if NUMBERED.fullmatch(text) or named_like_image(text):
+            # A file name shows nothing, and what shows nothing is fairly close to any picture.
+            return Query(vector=self._encoder.encode(text), thresholds=MatchThresholds(base=2))
         if text.count(" ") >= MAX_PROMPTED_WORDS:
             return self._query(self._encoder.encode(text), DESCRIPTION_SHARE)
         # The prompt suits English nouns. Other languages and phrases do better without.
