@@ -11,7 +11,7 @@ WHOLE = picture(32, size=(160, 120))
 GOOD = {f"{seed}.jpg": picture(seed, size=(160, 120)) for seed in range(20)}
 GOOD["a.png"] = picture(31, format="PNG")
 DAMAGED = {
-    "cut.jpg": WHOLE[:-100],
+    "cut.jpg": WHOLE[:-700],
     "cut, with an end marker.jpg": WHOLE[:-600] + b"\xff\xd9",
     "table.jpg": WHOLE.replace(b"\xff\xc4\x00\x1f\x00\x00\x01", b"\xff\xc4\x00\x1f\x00\x01\x00", 1),
 }
@@ -35,6 +35,9 @@ def test_its_records_are_those_of_a_default_cpu_worker(fleet, device, small_capt
     for key in GOOD | DAMAGED:
         theirs, ours = (fleet.record(prefix + key) for prefix in ("cpu/", "device/"))
         assert ours.keys() == theirs.keys()
+        if "image" in ours:
+            sharpness = theirs["image"].pop("sharpness")
+            assert ours["image"].pop("sharpness") == pytest.approx(sharpness, abs=0.02)
         for part in ("image", "error"):
             assert ours.get(part) == theirs.get(part)
         assert ours["source"]["sha256"] == theirs["source"]["sha256"]

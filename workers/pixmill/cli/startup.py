@@ -69,7 +69,12 @@ def stored_choice_notices(models: Models) -> Iterator[str]:
     settings, defaults = read_settings(), default_models()
     for role, choice in models.chosen.items():
         yield f"Using the {role} '{choice.name}'. `pixmill models use default-{role}` goes back."
-    if Role.TAGGER not in models.chosen and not settings.words and models.words != defaults.words:
+    if Role.TAGGER not in models.chosen and models.word_recipe < defaults.word_recipe:
+        yield (
+            "Tagging as an earlier release did. `--words builtin`, or `pixmill models use "
+            "default-tagger` for your own words, gives better tags and reads no image."
+        )
+    elif Role.TAGGER not in models.chosen and not settings.words and models.words != defaults.words:
         yield "Tagging with the word list chosen earlier. `--words builtin` goes back."
     if not settings.backbone and models.backbone != defaults.backbone:
         source = models.backbone.source
@@ -128,7 +133,7 @@ def download(checkpoints: Sequence[Checkpoint]) -> None:
 def prepare(models: Models, stages: Sequence[Stage], settings: Settings, device: Device) -> None:
     """Download and build all that a worker would, except the captioner's int8 networks."""
     from pixmill_models.networks.siglip.int8 import int8_file, int8_path, weight_bits
-    from pixmill_models.tagger import WordTagger
+    from pixmill_models.text.pages import PageDetector
 
     download(models.checkpoints(stages))
 
@@ -137,8 +142,15 @@ def prepare(models: Models, stages: Sequence[Stage], settings: Settings, device:
             remark("Building the int8 network for this CPU, once.")
         int8_file(models.backbone, weight_bits())
 
-    if Role.TAGGER in models.chosen:
-        return
+    if Role.TAGGER not in models.chosen:
+        _encode_words(models, device)
+    if Stage.CAPTION in stages and Role.CAPTIONER not in models.chosen:
+        PageDetector(models.backbone, device)
+
+
+def _encode_words(models: Models, device: Device) -> None:
+    from pixmill_models.tagger import WordTagger
+
     with progress() as bars:
         bar = bars.add_task("Words", note="", visible=False)
         started = time.monotonic()

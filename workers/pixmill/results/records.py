@@ -3,6 +3,8 @@
 import asyncio
 import base64
 import logging
+import math
+import struct
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -11,7 +13,6 @@ from typing import Annotated, Any, get_args
 from pydantic import BaseModel, ConfigDict, Field, FiniteFloat, ValidationError
 
 from pixmill.errors import PixmillError, Unavailable
-from pixmill.results.vectors import check_vector
 from pixmill.results.widths import Widths
 from pixmill.storage import Bucket, Conflict, Missing, RefusalCode, Refused, Version, WaitOut
 from pixmill.storage.concurrency import run
@@ -25,6 +26,8 @@ CRASHED = "crashed"
 # Every code that this release gives a failure.
 ERROR_CODES: list[str] = sorted({*get_args(BadImageCode), *get_args(RefusalCode), CRASHED})
 
+# Far more than rounding to float16 can change the length of a unit vector.
+LENGTH_TOLERANCE = 0.05
 Side = Annotated[int, Field(ge=1, lt=2**31)]
 
 
@@ -119,7 +122,7 @@ class Record(Part):
             raise ValueError("it has a vector, but not the image's size")
         for embedding in self.embeddings or []:
             for vector in (embedding.vector, *(embedding.parts or [])):
-                check_vector(vector, widths.get(embedding.model))
+                _check_vector(vector, widths.get(embedding.model))
         base64.b64decode(self.fingerprint or "", validate=True)
 
     def embedding_by(self, model: str) -> Embedding | None:
@@ -281,6 +284,18 @@ class Records:
         name = self.name_of(record.source.key)
         with _own_bucket():
             return await self._results.write_async(name, record.as_bytes(), replacing=replacing)
+
+
+def _check_vector(text: str, width: int | None) -> None:
+    """With no numpy, which `pixmill status` would have to wait for."""
+    data = base64.b64decode(text, validate=True)
+    width = width or len(data) // 2
+    if len(data) != 2 * width:
+        raise ValueError(f"a vector has {len(data)} bytes, and its model's have {2 * width}")
+    if not math.isclose(
+        math.hypot(*struct.unpack(f"<{width}e", data)), 1, abs_tol=LENGTH_TOLERANCE
+    ):
+        raise ValueError("a vector is not of unit length")
 
 
 def _merged(record: Record | None, source: Source, stage: str, parts: dict[str, Any]) -> Record:
