@@ -118,7 +118,7 @@ def test_a_tag_or_a_part_of_a_file_name_finds_its_images(fleet, searcher):
         assert set(having) <= set(keys(searcher.by_text(tag.upper(), *EVERYTHING)))
 
 
-def test_the_command_asks_the_web_server_of_its_own_buckets(fleet, searcher):
+def test_the_command_asks_the_web_server_of_its_own_buckets(fleet, searcher, tmp_path):
     token = "a-token:with/signs@and%more"
     address = fleet.start("web", "--port", "0", web_token=token).address()
     url = f"http://pixmill:{quote(token, safe='')}@{address}"
@@ -131,12 +131,19 @@ def test_the_command_asks_the_web_server_of_its_own_buckets(fleet, searcher):
     assert [Hit(**hit) for hit in json.loads(result.stdout)] == page.hits != []
     assert ("lancedb" in result.stderr, "pixmill.search.remote" in result.stderr) == (False, True)
 
+    (path := tmp_path / "query.jpg").write_bytes(IMAGES["plain/7.jpg"])
+    result = fleet.cli("search", "--like", path, "--json", web_url=url, PYTHONPROFILEIMPORTTIME=1)
+    assert json.loads(result.stdout)[0]["key"] == "plain/7.jpg"
+    assert "lancedb" not in result.stderr
+
     ours, like = fleet.app.namespace, "plain/0.jpg"
-    assert ask_server(url, ours, *EVERYTHING, like=like) == searcher.by_key(like, *EVERYTHING)
-    assert ask_server(url, "pixmill:other:buckets:", *EVERYTHING) is None
-    assert ask_server(f"http://pixmill:wrong@{address}", ours, *EVERYTHING) is None
+    assert ask_server(url, ours, *EVERYTHING, "images", like=like) == searcher.by_key(
+        like, *EVERYTHING
+    )
+    assert ask_server(url, "pixmill:other:buckets:", *EVERYTHING, "images") is None
+    assert ask_server(f"http://pixmill:wrong@{address}", ours, *EVERYTHING, "images") is None
     fleet.processes[-1].kill()
-    assert ask_server(url, ours, *EVERYTHING) is None
+    assert ask_server(url, ours, *EVERYTHING, "images") is None
 
 
 def test_what_cannot_be_searched_for_is_refused_with_the_reason(fleet, searcher, tmp_path):

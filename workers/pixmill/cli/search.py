@@ -56,7 +56,7 @@ def search(
     filters = parse_filters(app, tags, prefix, since, until)
     key = None if like is None else key_or_prefix(like, app.settings.image_bucket)
     if like is not None and _means_file(app.records, like, key or ""):
-        page = _searcher(app).by_file(Path(like), filters, paging, weak=weak)
+        page = _page_like_file(app, filters, paging, Path(like), weak=weak)
     else:
         page = _page(app, filters, paging, text=text, key=key, weak=weak)
 
@@ -82,17 +82,43 @@ def _page(
     weak: bool,
 ) -> "Page":
     """From the web server if there is one. Whatever it cannot do is tried here, and explained."""
-    from pixmill.search.remote import ask_server
+    from pixmill.storage.keys import as_key
 
-    if url := os.environ.get("PIXMILL_WEB_URL"):
-        page = ask_server(url, app.namespace, filters, paging, text=text, like=key, weak=weak)
-        if page:
-            return page
+    query = {"q": as_key(text or ""), "like": key or "", "weak": weak}
+    if page := _from_server(app, filters, paging, "images", **query):
+        return page
     if text is not None:
         return _searcher(app).by_text(text, filters, paging, weak=weak)
     if key is not None:
         return _searcher(app).by_key(key, filters, paging, weak=weak)
     return _searcher(app).browse(filters, paging)
+
+
+def _page_like_file(
+    app: "App", filters: "Filters", paging: "Paging", path: Path, *, weak: bool
+) -> "Page":
+    from pixmill.results.vectors import encode_vector
+    from pixmill.search.query_file import file_vector
+    from pixmill_models.runtime.names import Role
+
+    models = app.config().models
+    # Only the index knows whether a trained embedder has taken over.
+    if Role.EMBEDDER in models.chosen:
+        return _searcher(app).by_file(path, filters, paging, weak=weak)
+    model = models.search_backbone.name
+    vector = file_vector(app, path, model, models)
+    query = {"model": model, "vector": encode_vector(vector), "weak": weak}
+    page = _from_server(app, filters, paging, "nearest", **query)
+    return page or _searcher(app).by_image_vector(model, vector, filters, paging, weak=weak)
+
+
+def _from_server(
+    app: "App", filters: "Filters", paging: "Paging", route: str, **query: object
+) -> "Page | None":
+    from pixmill.search.remote import ask_server
+
+    url = os.environ.get("PIXMILL_WEB_URL")
+    return ask_server(url, app.namespace, filters, paging, route, **query) if url else None
 
 
 def _searcher(app: "App") -> "Searcher":

@@ -9,7 +9,6 @@ from urllib.request import ProxyHandler, Request, build_opener
 
 from pixmill.index.filters import Filters
 from pixmill.search.hits import Page, Paging
-from pixmill.storage.keys import as_key
 
 # Says whose images a reply is about, as PIXMILL_WEB_URL may be left over from another Pixmill.
 COLLECTION_HEADER = "Pixmill-Collection"
@@ -21,21 +20,14 @@ def collection_id(namespace: str) -> str:
 
 
 def ask_server(
-    url: str,
-    namespace: str,
-    filters: Filters,
-    paging: Paging,
-    *,
-    text: str | None = None,
-    like: str | None = None,
-    weak: bool = False,
+    url: str, namespace: str, filters: Filters, paging: Paging, route: str, **query: object
 ) -> Page | None:
     """The page, or None if the server at `url` cannot answer for the buckets of `namespace`."""
-    query = {"q": as_key(text or ""), "like": like or "", "weak": weak, "tag": filters.tags}
-    query |= {"prefix": filters.prefix, "since": filters.since, "until": filters.until}
+    query |= {"tag": filters.tags, "prefix": filters.prefix}
+    query |= {"since": filters.since, "until": filters.until}
     query |= {"limit": paging.limit, "offset": paging.offset}
     try:
-        request = _request(url, f"/api/images?{urlencode(query, doseq=True)}")
+        request = _request(url, f"/api/{route}?{urlencode(query, doseq=True)}")
         with build_opener(ProxyHandler({})).open(request, timeout=TIMEOUT_SECONDS) as reply:
             is_ours = reply.headers.get(COLLECTION_HEADER) == collection_id(namespace)
             return Page.model_validate_json(reply.read()) if is_ours else None

@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any, TypeVar
 
 from pixmill.app import App
-from pixmill.errors import BadRequest, PixmillError
+from pixmill.errors import BadRequest
 from pixmill.index import reading
 from pixmill.index.filters import Filters, quoted
 from pixmill.index.handover import is_complete
@@ -15,14 +15,11 @@ from pixmill.index.store import Index, Table
 from pixmill.results.config import Config, Models
 from pixmill.results.vectors import decode_vector
 from pixmill.search.hits import Hit, Page, Paging, check_query
+from pixmill.search.query_file import file_vector
 from pixmill.search.ranking import Group, rank
 from pixmill.storage.keys import as_key
-from pixmill.training.catalog import load_choice
-from pixmill_models.backbone import embed_picture, load_backbone
 from pixmill_models.checkpoints import Checkpoint
-from pixmill_models.decoding import Picture, decode
-from pixmill_models.formats import BadImage
-from pixmill_models.pixels import Square, Vectors, unit
+from pixmill_models.pixels import Vectors
 from pixmill_models.runtime.names import Role
 from pixmill_models.text.queries import (
     IMAGE_THRESHOLDS,
@@ -93,13 +90,13 @@ class Searcher:
     def by_file(self, path: Path, filters: Filters, paging: Paging, *, weak: bool = False) -> Page:
         config = self.config()
         model = self._similarity_models(config)[0]
-        if path.stat().st_size > self._app.settings.max_bytes:
-            raise BadRequest(f"'{path}' is larger than PIXMILL_MAX_BYTES.")
-        try:
-            vector = self._embed(path.read_bytes(), model, config.models)
-        except BadImage as error:
-            raise PixmillError(f"Cannot read '{path}': {error}") from error
-        thresholds = _image_thresholds(model, config.models)
+        vector = file_vector(self._app, path, model, config.models)
+        return self.by_image_vector(model, vector, filters, paging, weak=weak)
+
+    def by_image_vector(
+        self, model: str, vector: Vectors, filters: Filters, paging: Paging, *, weak: bool = False
+    ) -> Page:
+        thresholds = _image_thresholds(model, self.config().models)
         return self.by_vector(model, vector, thresholds, filters.sql(), paging, weak=weak)
 
     def by_vector(
@@ -169,25 +166,6 @@ class Searcher:
         ):
             self._embedder_digest = models_digest
         return self._embedder_digest == models_digest
-
-    def _embed(self, data: bytes, model: str, models: Models) -> Vectors:
-        settings, choice = self._app.settings, models.chosen.get(Role.EMBEDDER)
-
-        def picture(square: Square) -> Picture:
-            return decode(data, side=square.side, max_pixels=settings.max_pixels)
-
-        if not choice or choice.model != model:
-            is_new = model == models.backbone.name
-            checkpoint = models.backbone if is_new else models.search_backbone
-            backbone = load_backbone(checkpoint, device="cpu", precision=settings.precision)
-            return embed_picture(backbone, picture(backbone.square))
-        embedder = load_choice(self._app.model_store, choice, "cpu")
-        if square := embedder.square:
-            given = square.fit(picture(square))
-        else:
-            given = self._embed(data, models.backbone.name, models)
-        vector: Vectors = unit(embedder.embed([given]))[0]
-        return vector
 
 
 def _image_thresholds(model: str, models: Models) -> MatchThresholds:

@@ -6,6 +6,7 @@ from fastapi import APIRouter, Depends, Query, Request, Response
 from pydantic import BaseModel
 
 from pixmill.errors import BadRequest
+from pixmill.results.vectors import check_vector, decode_vector
 from pixmill.search.duplicates import Group
 from pixmill.search.hits import Page, Paging
 from pixmill.search.remote import COLLECTION_HEADER, collection_id
@@ -53,6 +54,25 @@ def images(
         if like
         else searcher.browse(filters, paging)
     )
+
+
+@router.get("/nearest", dependencies=[Depends(_name_collection)], include_in_schema=False)
+def nearest(
+    searcher: TheSearcher,
+    filters: Filtered,
+    model: str,
+    vector: str,
+    weak: bool = False,
+    limit: Limit = 20,
+    offset: Offset = 0,
+) -> Page:
+    """For `pixmill search --like FILE`, which computes the file's vector itself."""
+    try:
+        check_vector(vector, None)
+    except ValueError as error:
+        raise BadRequest(f"Cannot search by that: {error}.") from error
+    paging = Paging(limit=limit, offset=offset)
+    return searcher.by_image_vector(model, decode_vector(vector), filters, paging, weak=weak)
 
 
 @router.get("/tags")
