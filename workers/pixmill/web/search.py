@@ -6,11 +6,12 @@ from fastapi import APIRouter, Depends, Query, Request, Response
 from pydantic import BaseModel
 
 from pixmill.errors import BadRequest
-from pixmill.results.vectors import check_vector, decode_vector
+from pixmill.results.vectors import decode_vector
 from pixmill.search.duplicates import Group
 from pixmill.search.hits import Page, Paging
 from pixmill.search.remote import COLLECTION_HEADER, collection_id
 from pixmill.web.parts import Filtered, Limit, Offset, TheApp, TheSearcher
+from pixmill_models.pixels import unit
 
 router = APIRouter(tags=["search"])
 
@@ -68,11 +69,11 @@ def nearest(
 ) -> Page:
     """For `pixmill search --like FILE`, which computes the file's vector itself."""
     try:
-        check_vector(vector, None)
+        (query,) = unit(decode_vector(vector)[None])
     except ValueError as error:
-        raise BadRequest(f"Cannot search by that: {error}.") from error
+        raise BadRequest("A vector is base64 of finite float16 numbers.") from error
     paging = Paging(limit=limit, offset=offset)
-    return searcher.by_image_vector(model, decode_vector(vector), filters, paging, weak=weak)
+    return searcher.by_image_vector(model, query, filters, paging, weak=weak)
 
 
 @router.get("/tags")
