@@ -35,8 +35,9 @@ down: $(INSTALLED)
 test: $(INSTALLED)
 	$(BIN)/pytest -m "not full"
 
+# Two files at a time, as a test of a fleet spends much of its time waiting.
 test-full: $(INSTALLED)
-	$(BIN)/pytest -m full
+	$(BIN)/pytest -m full --numprocesses 2 --dist loadfile
 
 lint: $(INSTALLED)
 	$(BIN)/ruff check .

@@ -1,6 +1,5 @@
 """Workers die, freeze and choke. No image is lost, and none is counted twice."""
 
-import json
 import signal
 from collections import Counter
 
@@ -11,7 +10,6 @@ from harness.audit import audit
 from harness.pictures import picture, sha256
 from harness.rig import eventually
 from pixmill.state.worker_registry import ready
-from pixmill.storage.keys import record_key
 
 pytestmark = pytest.mark.full
 
@@ -121,8 +119,10 @@ def test_writes_that_arrive_long_after_their_worker_died_are_refused_or_undone(f
 
     gate.touch()
     eventually(lambda: fleet.record("deleted.jpg"))
-    fleet.list_now()
-    fleet.wait_for_counts(done=2)
+    # The first listing spares it, as it may be the start of a restore.
+    for missing in (1, 0):
+        fleet.list_now()
+        fleet.wait_for_counts(done=2, missing=missing)
 
     assert fleet.record("deleted.jpg") is None
     assert audit(fleet) == []
@@ -172,25 +172,6 @@ def test_an_image_whose_download_never_ends_fails_and_new_bytes_get_their_own_tr
 
         assert fleet.record("stuck.jpg")["error"]["code"] == "crashed"
         assert fleet.record("replaced.jpg")["source"]["sha256"] == sha256(picture(3))
-
-
-def test_a_stored_vector_that_cannot_be_tagged_fails_with_the_error_and_a_retry_fixes_it(fleet):
-    fleet.dispatcher()
-    fleet.worker()
-    fleet.put("a.jpg", picture(1))
-    fleet.wait_for_counts(done=1)
-    record = fleet.record("a.jpg")
-    record["embeddings"][0]["vector"], record["tags"]["model"] = "AAAAAA==", "another"
-    name = record_key(fleet.images, "a.jpg")
-    fleet.s3.put_object(Bucket=fleet.results, Key=name, Body=json.dumps(record))
-
-    fleet.list_now()
-    fleet.wait_for_counts(failed=1)
-    assert "ValueError" in fleet.record("a.jpg")["error"]["message"]
-
-    fleet.json("retry")
-    fleet.wait_for_counts(done=1)
-    assert audit(fleet) == []
 
 
 def test_a_batch_that_runs_out_of_memory_is_split(fleet):

@@ -5,7 +5,7 @@ from contextlib import suppress
 from typing import Any
 from urllib.parse import quote
 
-from redis import ConnectionPool, Redis, ResponseError
+from redis import ConnectionPool, Redis, RedisError, ResponseError
 from redis.backoff import ExponentialBackoff
 from redis.connection import Connection, SSLConnection, parse_url
 from redis.exceptions import ConnectionError
@@ -56,7 +56,7 @@ def connect(url: str) -> Redis:
     try:
         pool = ConnectionPool(**options)
         pool.connection_class(**pool.connection_kwargs)
-    except (TypeError, ValueError) as error:
+    except (TypeError, ValueError, RedisError) as error:
         raise PixmillError(f"Bad setting PIXMILL_REDIS_URL: a bad option ({error}).") from error
     return Redis.from_pool(pool)
 
