@@ -7,6 +7,7 @@ from playwright.sync_api import expect
 
 from harness.browser import drop, visit
 from harness.collection import WEB_TOKEN, dated, fill, start_web
+from harness.damage import no_events
 from harness.pictures import picture
 from harness.rig import Fleet, Servers, eventually
 
@@ -270,6 +271,32 @@ def test_an_upload_waits_for_the_end_of_an_outage(fleet, page, web):
     finally:
         fleet.servers.start("minio")
     expect(page.locator("#uploads summary:visible")).to_have_text(["1 uploaded"])
+
+
+def test_a_redis_that_refuses_writes_is_an_outage(fleet, page, web):
+    visit(page, web)
+    fleet.app.redis.config_set("maxmemory", 1000)
+    try:
+        expect(page.locator("#top .outage")).to_contain_text("Redis")
+    finally:
+        fleet.app.redis.config_set("maxmemory", 0)
+    expect(page.locator("#top .outage")).to_be_hidden()
+
+
+def test_images_that_are_missing_from_the_bucket_are_counted_and_leave_their_folder(
+    fleet, page, web
+):
+    visit(page, web)
+    lost = [key for key in IMAGES if key.startswith("many/")][:60]
+    with no_events(fleet):
+        for key in lost:
+            fleet.delete(key)
+    fleet.list_now()
+    expect(page.locator("#work")).to_contain_text(re.compile("60 images missing.*pixmill prune"))
+    expect(link(page, "many 70")).to_be_visible()
+    for key in lost:
+        fleet.put(key, IMAGES[key])
+    expect(link(page, "many 130")).to_be_visible()
 
 
 def test_a_request_to_a_hung_server_times_out_and_is_made_again(fleet, page, web):
