@@ -1,7 +1,7 @@
 """SmolVLM captions, against transformers' `generate` in fp32, untiled, in batches of 16.
 
 Each round takes other images. Pixmill goes from bucket to bucket; `generate` is given decoded
-pictures and writes nothing. Both stop at the end of the first sentence.
+pictures and writes nothing. Both open with the same words, and stop after the first sentence.
 """
 
 import io
@@ -11,7 +11,12 @@ from pathlib import Path
 
 import torch
 from PIL import Image
-from transformers import AutoModelForImageTextToText, AutoProcessor, StoppingCriteriaList
+from transformers import (
+    AutoModelForImageTextToText,
+    AutoProcessor,
+    LogitsProcessorList,
+    StoppingCriteriaList,
+)
 
 from benchmarks.bench import CORES, done, new_fleet, put_all, rate_of, ratios, scan_rate, spread
 from benchmarks.photos import web_jpegs
@@ -39,6 +44,7 @@ class Stock:
         self._prompt = self._processor.apply_chat_template(
             [{"role": "user", "content": content}], add_generation_prompt=True
         )
+        self._openings = [self._processor.tokenizer.encode(f" {w}")[0] for w in prompts.OPENINGS]
 
     @torch.inference_mode()
     def caption(self, images: list[Image.Image]) -> list[str]:
@@ -56,11 +62,19 @@ class Stock:
         def has_ended(tokens: torch.Tensor, *_: object, **__: object) -> torch.Tensor:
             return torch.tensor([has_sentence(text) for text in texts(tokens)])
 
+        def opened(tokens: torch.Tensor, scores: torch.Tensor) -> torch.Tensor:
+            if tokens.shape[1] > inputs.input_ids.shape[1]:
+                return scores
+            allowed = torch.full_like(scores, -torch.inf)
+            allowed[:, self._openings] = scores[:, self._openings]
+            return allowed
+
         written = self._network.generate(
             **inputs,
             do_sample=False,
             min_new_tokens=FEWEST_TOKENS,
             max_new_tokens=MAX_TOKENS,
+            logits_processor=LogitsProcessorList([opened]),
             stopping_criteria=StoppingCriteriaList([has_ended]),
         )
         return [one_sentence(text, finished=True) for text in texts(written)]

@@ -112,6 +112,10 @@ SIGLIP2 = Checkpoint(
     source="google/siglip2-base-patch16-224", revision="75de2d55ec2d0b4efc50b3e9ad70dba96a7b2fa2"
 )
 SMOLVLM = Checkpoint(
+    source="HuggingFaceTB/SmolVLM-500M-Instruct",
+    revision="753c1752602b5e739af7a7fa6947a635051897a3",
+)
+SMOLVLM_256M = Checkpoint(
     source="HuggingFaceTB/SmolVLM-256M-Instruct",
     revision="d039ab0d4b9311b617e8ffec1d06c8464364aeb3",
 )
@@ -121,7 +125,8 @@ INCEPTION = Checkpoint(
 )
 DOWNLOAD_BYTES = {
     SIGLIP2: 1_535_000_000,
-    SMOLVLM: 518_000_000,
+    SMOLVLM: 1_020_000_000,
+    SMOLVLM_256M: 518_000_000,
     VGG16: 553_000_000,
     INCEPTION: 224_000_000,
 }

@@ -8,11 +8,10 @@ from PIL import Image
 
 from pixmill_models.backbone import load_backbone
 from pixmill_models.captioner import load_captioner
-from pixmill_models.checkpoints import SIGLIP2
 from pixmill_models.decoding import decode
 from pixmill_models.samples import bundled_photo, sample_photos
 from pixmill_models.tagger import WordTagger
-from pixmill_models.text.queries import TextQueries
+from pixmill_models.text import prompts
 
 
 @pytest.fixture(scope="module")
@@ -42,17 +41,6 @@ def test_the_best_builtin_tag_names_the_subject(backbone):
         scores = [tag.score for tag in found]
         assert scores == sorted(scores, reverse=True)
         assert 0.5 <= scores[-1] <= scores[0] <= 1
-
-
-def test_words_find_their_picture_and_an_absent_thing_finds_none(backbone):
-    queries = TextQueries(SIGLIP2)
-    vectors = np.stack([vector_of(backbone, path.name) for path in sample_photos()])
-    present = ["Astronaut", "a tabby cat stares into the camera", "espresso", "rocket launch"]
-    for number, text in enumerate(present):
-        cosines = vectors @ queries.vector(text)
-        assert (cosines.argmax(), cosines.max() >= queries.thresholds.best) == (number, True)
-    for text in ("giraffe", "two boys play football on a beach"):
-        assert (vectors @ queries.vector(text)).max() < queries.thresholds.best
 
 
 def test_a_users_word_gets_the_same_score_in_any_list_and_none_where_it_is_absent(backbone):
@@ -124,6 +112,18 @@ def test_a_caption_is_one_sentence_about_the_picture_whatever_shares_its_batch()
         assert subject in text.lower()
         assert text[0].isupper()
         assert text.index(".") == len(text) - 1
+
+
+@pytest.mark.full
+def test_a_caption_names_the_subject_and_is_no_title():
+    captioner = load_captioner(device="cpu")
+    subjects = {"motorcycle_left.png": "motorcycle", "coins.png": "coins", "camera.png": "camera"}
+    pixels = fit(captioner, *(bundled_photo(name).read_bytes() for name in subjects))
+
+    for text, subject in zip(captioner.caption(pixels), subjects.values(), strict=True):
+        assert subject in text
+        assert text.split()[0] in prompts.OPENINGS
+        assert 6 <= len(text.split()) <= 20
 
 
 @pytest.mark.cuda

@@ -15,7 +15,12 @@ from pixmill_models.captioner import load_captioner
 from pixmill_models.checkpoints import CAPTIONERS, SMOLVLM, pin
 from pixmill_models.decoding import decode
 from pixmill_models.networks.smolvlm import FEWEST_TOKENS, MAX_TOKENS
+from pixmill_models.networks.smolvlm.description import describe
 from pixmill_models.networks.smolvlm.endings import Endings
+from pixmill_models.networks.smolvlm.int8 import Int8Llama
+from pixmill_models.networks.smolvlm.llama import Llama
+from pixmill_models.networks.weights import Weights
+from pixmill_models.runtime.errors import ModelError
 from pixmill_models.samples import sample_photos
 from pixmill_models.text import prompts
 from pixmill_models.text.sentences import has_sentence, one_sentence
@@ -78,7 +83,7 @@ def by_the_rule(tokens, decode, ends):
     return one_sentence(text, finished=count < MAX_TOKENS)
 
 
-def by_transformers(checkpoint, pixels):
+def by_transformers(checkpoint, pixels, openings=prompts.OPENINGS):
     from transformers import AutoModelForImageTextToText, AutoProcessor
 
     from pixmill_models.networks.pretrained import load_network, load_part
@@ -96,8 +101,19 @@ def by_transformers(checkpoint, pixels):
         do_resize=False,
         return_tensors="pt",
     )
+    first = [processor.tokenizer.encode(f" {word}")[0] for word in openings]
+
+    def opened(tokens, scores):
+        if first and tokens.shape[1] == inputs.input_ids.shape[1]:
+            scores[:, first] += 1000
+        return scores
+
     written = network.generate(
-        **inputs, do_sample=False, min_new_tokens=FEWEST_TOKENS, max_new_tokens=MAX_TOKENS
+        **inputs,
+        do_sample=False,
+        min_new_tokens=FEWEST_TOKENS,
+        max_new_tokens=MAX_TOKENS,
+        logits_processor=[opened],
     )
     ends = set(np.atleast_1d(network.generation_config.eos_token_id).tolist())
     rows = written[:, inputs.input_ids.shape[1] :].tolist()
@@ -121,6 +137,41 @@ def test_captions_are_those_of_transformers_whatever_shares_the_batch(device, sm
     dropped = weakref.ref(captioner._writer)
     del captioner
     assert dropped() is None
+
+
+def test_with_no_openings_the_model_starts_as_it_likes(small, monkeypatch):
+    monkeypatch.setenv("PIXMILL_CACHE", f"{small.source}/cache")
+    captioner = load_captioner(small, openings=(), device="cpu", precision="fp32")
+    pixels = blotches(2, captioner.square.side)
+    captions = captioner.caption(pixels)
+    assert captions == by_transformers(small, pixels, openings=())
+    assert not all(text.startswith(prompts.OPENINGS) for text in captions)
+
+
+def test_an_opening_of_several_tokens_is_refused(small, monkeypatch):
+    monkeypatch.setenv("PIXMILL_CACHE", f"{small.source}/cache")
+    with pytest.raises(ModelError, match="cannot open with 'A photo of'"):
+        load_captioner(small, openings=["A photo of"], device="cpu", precision="fp32")
+
+
+def logits_of(llama, x):
+    """After the first five tokens of (n, tokens, width), and then after each further one."""
+    cache = torch.zeros(llama.cache_shape(len(x) + 1))[:, : len(x)]
+    steps = torch.arange(x.shape[1]).split([5, *[1] * (x.shape[1] - 5)])
+    return torch.stack([llama(x[:, places], places, cache) for places in steps], dim=1)
+
+
+def test_the_int8_language_model_agrees_with_fp32_whatever_shares_the_batch(small, monkeypatch):
+    monkeypatch.setenv("PIXMILL_CACHE", f"{small.source}/cache")
+    config = describe(small, prompts.CAPTION).language
+    int8 = Int8Llama(small, config, length=16, threads=1)
+    exact = Llama(Weights(small, device="cpu", dtype=torch.float32), config, length=16)
+    x = torch.randn(3, 12, config.width, generator=torch.Generator().manual_seed(0))
+
+    ours = logits_of(int8, x)
+
+    assert torch.cosine_similarity(ours, logits_of(exact, x), dim=2).min() > 0.99
+    assert torch.equal(logits_of(int8, x[1:2]), ours[1:2])
 
 
 @pytest.mark.full

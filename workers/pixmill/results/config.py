@@ -23,6 +23,7 @@ from pixmill_models.text.words import RECIPE, are_same_words, builtin_words, rea
 
 FORMAT = 1
 BUILTIN = "builtin"
+DEFAULT = "default"
 
 
 class Choice(Part):
@@ -185,6 +186,7 @@ def default_models() -> Models:
         word_recipe=RECIPE,
         captioner=SMOLVLM,
         caption_prompt=prompts.CAPTION,
+        caption_openings=prompts.OPENINGS,
         captions=True,
     )
 
@@ -199,7 +201,7 @@ def models_with_settings(stored: Models, settings: Settings) -> Models:
         is_gone = old.is_folder and old.source == new.source
         changes["outgoing"] = None if is_gone or old.name == new.name else old
     if settings.captioner:
-        changes["captioner"] = pin(settings.captioner, CAPTIONERS, in_use=stored.captioner)
+        changes |= _captioner_changes(stored, settings.captioner)
     if settings.words:
         is_builtin = settings.words == BUILTIN
         words = builtin_words() if is_builtin else read_words(Path(settings.words))
@@ -221,6 +223,18 @@ def models_with_settings(stored: Models, settings: Settings) -> Models:
         raise PixmillError(
             f"{str(error).partition('. ')[0]}. `pixmill models use default` stops using it."
         ) from error
+
+
+def _captioner_changes(stored: Models, name: str) -> dict[str, Any]:
+    """Other weights come with their own prompt. Those in use keep theirs, but for `default`."""
+    if name == DEFAULT:
+        captioner, prompt = SMOLVLM, prompts.CAPTION
+    else:
+        captioner = pin(name, CAPTIONERS, in_use=stored.captioner)
+        if captioner.name == stored.captioner.name:
+            return {"captioner": captioner}
+        prompt = prompts.caption_prompt(captioner)
+    return {"captioner": captioner, "caption_prompt": prompt, "caption_openings": prompts.OPENINGS}
 
 
 def with_settings(stored: Config, settings: Settings) -> Config:
