@@ -23,8 +23,8 @@ from pixmill_models.runtime.memory import sizes_within
 
 CPU_SIZES = (1, 2, 3, 4)
 GPU_SIZES = (1, 8, 16, 32, 64, 128, 192, 256)
-# For the cache and the working memory on a GPU.
-MOST_BYTES, MOST_SHARE = 3 * 2**29, 1 / 10
+# For the cache and the working memory on a GPU. The largest size of the 500M model just fits.
+MOST_BYTES, MOST_SHARE = 9 * 2**28, 1 / 10
 # Tokens between two looks at the text, during which a GPU stands idle. It divides MAX_TOKENS.
 GPU_STEPS = 4
 
