@@ -34,7 +34,7 @@ REAL = "real.jpg"
 CHUNK = 1000
 COMMANDS = f"""
 search a dog on the beach
-search people
+search food
 search IMG_0000417
 search --like {REAL}
 search --like {{folder}}/query.jpg
