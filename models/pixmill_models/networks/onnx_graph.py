@@ -13,8 +13,11 @@ Value = str | ArrayLike
 
 class Graph:
     def __init__(self) -> None:
-        self._nodes: list[Any] = []
-        self._constants: list[Any] = []
+        # It is filled in place, as onnx's helpers would copy all the weights twice.
+        opsets = [helper.make_opsetid("", 18), helper.make_opsetid("com.microsoft", 1)]
+        empty = helper.make_graph([], "pixmill", [], [])
+        self._model = helper.make_model(empty, opset_imports=opsets, ir_version=9)
+        self._nodes, self._constants = self._model.graph.node, self._model.graph.initializer
 
     def op(self, kind: str, *inputs: Value, **attributes: Any) -> str:
         """Add an operator, `ms.`-prefixed if it is onnxruntime's own, and name its output."""
@@ -53,11 +56,9 @@ class Graph:
 
     def _serialize(self, inputs: list[Any], outputs: list[str]) -> bytes:
         results = [helper.make_tensor_value_info(one, TensorProto.FLOAT, None) for one in outputs]
-        graph = helper.make_graph(self._nodes, "pixmill", inputs, results, self._constants)
-        opsets = [helper.make_opsetid("", 18), helper.make_opsetid("com.microsoft", 1)]
-        model: bytes = helper.make_model(
-            graph, opset_imports=opsets, ir_version=9
-        ).SerializeToString()
+        self._model.graph.input.extend(inputs)
+        self._model.graph.output.extend(results)
+        model: bytes = self._model.SerializeToString()
         return model
 
     def _name(self, value: Value) -> str:

@@ -15,6 +15,8 @@ from pixmill_models.networks.weights import Weights
 from pixmill_models.pixels import Square
 from pixmill_models.runtime.cache import built_once
 
+TOWER = "model.vision_model"
+
 
 class Connector:
     """Joins each square of neighbouring patches, and projects it to one token."""
@@ -37,7 +39,7 @@ class Connector:
 
 class TorchSight:
     def __init__(self, weights: Weights, model: Description, connector: Connector) -> None:
-        tower = Tower(weights, "model.vision_model", model.tower, side=model.side)
+        tower = Tower(weights, TOWER, model.tower, side=model.side)
         self._shapes = FixedShapes(
             lambda pixels: [connector(tower(pixels))],
             side=model.side,
@@ -68,10 +70,14 @@ class Int8Sight:
 
 
 def _quantized(checkpoint: Checkpoint, square: Square, bits: int) -> bytes:
-    from transformers import AutoModelForImageTextToText
+    from transformers import AutoConfig, AutoModel
 
-    from pixmill_models.networks.pretrained import load_network
+    from pixmill_models.networks.pretrained import load_part
     from pixmill_models.networks.siglip.quantize import quantize_tower
 
-    tower = load_network(AutoModelForImageTextToText, checkpoint).model.vision_model
-    return quantize_tower(tower, square, bits=bits)
+    # The tower alone, as the language model would take gigabytes more.
+    tower = AutoModel.from_config(load_part(AutoConfig, checkpoint).vision_config).float()
+    weights = Weights(checkpoint, device="cpu", dtype=torch.float32)
+    for name, tensor in tower.state_dict().items():
+        tensor.copy_(weights.read(f"{TOWER}.{name}", *tensor.shape))
+    return quantize_tower(tower.eval().requires_grad_(False), square, bits=bits)
