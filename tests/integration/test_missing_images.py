@@ -171,6 +171,8 @@ def test_an_excluded_key_is_never_listed_exported_or_served_and_its_thumbnails_g
         "images?q=cat&weak=true",
         "images?like=a.jpg",
         "duplicates",
+        "facets",
+        "facets?q=cat&weak=true",
         "failures",
     ):
         assert "private" not in web.get(route).raise_for_status().text
