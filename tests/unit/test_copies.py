@@ -33,7 +33,7 @@ def groups_of(files, compared=None):
 
     def confirm(better, worse):
         compared.append((better, worse))
-        return detail.are_same(files[better], files[worse], max_pixels=10**7)
+        return detail.are_same(files[better], files[worse], max_pixels=10**8)
 
     return sorted(sorted(group) for group in grouping.groups(prints, sizes, pairs, confirm))
 
@@ -124,13 +124,19 @@ def test_a_slide_in_another_size_is_not_a_copy_of_one_with_other_small_print():
     assert groups_of([saved(documents.slide(8)), saved(documents.slide(9), scale=0.75)]) == []
 
 
-def test_files_are_not_read_for_a_cameras_photo_nor_for_all_of_a_long_series(monkeypatch):
+def test_files_are_not_read_for_all_of_a_long_series(monkeypatch):
     monkeypatch.setattr(grouping, "MOST_MISMATCHES", 2)
-    cat = photo("chelsea.png")
-    files = [saved(cat.resize((4000, 2660), Image.Resampling.NEAREST)), saved(cat)]
-    files += [saved(documents.form(seed)) for seed in range(5)]
-    assert groups_of(files, compared := []) == [[0, 1]]
-    assert [min(pair) for pair in compared] == [2, 2]
+    assert groups_of([saved(documents.form(seed)) for seed in range(5)], compared := []) == []
+    assert len(compared) == 2
+
+
+def test_a_cameras_photos_of_two_invoices_on_one_desk_are_not_copies():
+    desk, files = photo().resize((4000, 2660), Image.Resampling.BICUBIC), []
+    for seed in range(2):
+        desk.paste(documents.form(seed).convert("RGB").resize((1200, 1600)), (1400, 500))
+        files.append(saved(desk, quality=90))
+    assert groups_of(files, compared := []) == []
+    assert (0, 1) in compared
 
 
 def test_a_time_lapse_is_not_one_group():

@@ -145,6 +145,17 @@ def test_a_tiff_of_complex_numbers_is_unsupported_rather_than_corrupt():
     assert refusal(as_tiff(np.zeros((8, 8), np.complex64))) == "unsupported_format"
 
 
+@pytest.mark.parametrize("compression", ["jpeg", "png", "webp", "jpeg2000", "jpegxl"])
+def test_a_tiffs_strip_may_not_be_larger_than_its_tags_say(compression):
+    file = io.BytesIO(as_tiff(RGB, photometric="rgb", compression=compression, rowsperstrip=999))
+    assert decode(file.getvalue(), side=224).width == RGB.shape[1]
+    with tifffile.TiffFile(file, mode="r+b") as tiff:
+        for name in ("ImageWidth", "ImageLength"):
+            tiff.pages.first.tags[name].overwrite(4)
+    with pytest.raises(BadImage, match="larger than its tags say"):
+        decode(file.getvalue(), side=224)
+
+
 def test_a_tiff_with_too_many_channels_for_memory_is_refused():
     data = as_tiff(np.zeros((10, 10, 200), np.uint8), photometric="minisblack", planarconfig=1)
     assert refusal(data, max_pixels=1000) == "too_many_pixels"

@@ -8,7 +8,7 @@ import pytest
 from PIL import Image, ImageDraw, ImageFilter
 
 from harness.small_models import one_torch_thread
-from pixmill_models.decoding.detail import MEASURED
+from pixmill_models.decoding.detail import MEASURED, Detail, confirmed
 from pixmill_models.decoding.preprocessing import new_preprocessor
 from pixmill_models.formats import MAX_PIXELS
 from pixmill_models.networks.siglip.pooling import most_unusual, pooled
@@ -126,6 +126,17 @@ def test_a_long_image_is_cut_into_parts_that_keep_its_detail_and_are_not_blank(r
     assert 1 <= len(parts) <= 2
     assert (parts[-1] < 240).any(axis=2).mean() > 0.2
     assert not long.divided.detail.is_blurry
+
+
+@pytest.mark.parametrize(("stars", "is_blank"), [(300, False), (0, True)])
+def test_a_starry_sky_is_not_blank_and_a_noisy_frame_is(stars, is_blank):
+    chance = np.random.default_rng(0)
+    sky = chance.integers(0, 24, (2000, 3000), np.uint8)
+    for y, x in chance.integers(0, 1990, (stars, 2)):
+        sky[y : y + 2, x : x + 2] = 255
+    Image.fromarray(sky).save(file := io.BytesIO(), "JPEG", quality=90)
+    detail = confirmed(Detail(sharpness=0, is_blank=True), file.getvalue(), max_pixels=MAX_PIXELS)
+    assert (detail.is_blank, detail.is_blurry) == (is_blank, False)
 
 
 def test_a_photo_and_a_small_banner_are_not_cut():

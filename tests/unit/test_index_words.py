@@ -36,6 +36,12 @@ def finds(folder, condition, key, tags=()):
         ("ガラスの家.jpg", ["ガラス", "ｶﾞﾗｽ", "家"], ["カラス"]),
         (unicodedata.normalize("NFD", "서울에서.jpg"), ["서울"], ["부산"]),
         ("ทะเลภูเก็ต फूल.jpg", ["ภูเก็ต", "फूल"], ["แมว"]),
+        (
+            "red-28f0b864598a1291557bed248a998d4e.jpg",
+            ["red", "28F0B864", "557bed", "red-28f0b864598a1291557bed248a998d4e.jpg"],
+            ["bed", "248", "28f0b865", "black/red"],
+        ),
+        ("cat_1c2d3e4f-4bed-11ee-be56-0242ac120002.png", ["cat", "1c2d3e4f-4bed"], ["bed"]),
         ("it's 100%.jpg", ["it's", "100%"], ["') OR ('1'='1"]),
     ],
 )

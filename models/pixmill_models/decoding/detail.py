@@ -18,6 +18,8 @@ import numpy as np
 from numpy.typing import NDArray
 from PIL import Image
 
+from pixmill_models.decoding.picture import decode
+from pixmill_models.formats import Buffer
 from pixmill_models.pixels import Pixels, Square
 
 # A numpy array or a torch tensor.
@@ -35,6 +37,9 @@ _DIRECTIONS = [(0, 1), (1, 0), (1, 1), (1, -1)]
 _NEAR_FLOOR, _FAR_FLOOR = 0.5, 2
 # The levels that a blank picture may span: a few, and more if there is noise all over it.
 _BLANK_SPAN, _SPAN_FOR_NOISE, _MOST_BLANK_SPAN = 6, 8, 24
+# Stars or a line of small print vanish in the square. So a blank picture is looked at again with
+# this side, and is not blank if so many pixels differ from the rest by so many levels.
+_CLOSER_SIDE, _FEWEST_SPECKS, _SPECK_LEVELS = 1000, 20, 48
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -49,6 +54,18 @@ class Detail:
 
 def detail_of(square: Pixels, size: tuple[int, int]) -> Detail:
     return details_of(measure(square[None], np), [size])[0]
+
+
+def confirmed(detail: Detail, data: Buffer, *, max_pixels: int) -> Detail:
+    """`detail`, unless it calls a file blank that has fine marks. Others are not decoded again."""
+    if not detail.is_blank:
+        return detail
+    picture = decode(data, side=_CLOSER_SIDE, max_pixels=max_pixels)
+    counts = np.array(picture.pixels.convert("L").histogram())
+    is_far = np.abs(np.arange(256) - counts.argmax()) >= _SPECK_LEVELS
+    if counts[is_far].sum() < _FEWEST_SPECKS:
+        return detail
+    return Detail(sharpness=_NEAR_FLOOR / _FAR_FLOOR, is_blank=False)
 
 
 def measure(squares: Array, xp: ModuleType) -> Array:

@@ -87,6 +87,14 @@ def split(file: memoryview | bytes) -> Parts:
     )
 
 
+def size_of(file: bytes) -> tuple[int, int]:
+    """The width and height of any kind of JPEG."""
+    frames = (*_READABLE_FRAMES, *_LOSSLESS_AND_HIERARCHICAL_FRAMES)
+    header = next(body for marker, body in _walk(memoryview(file))[0] if marker in frames)
+    height, width = struct.unpack_from(">xHH", header)
+    return width, height
+
+
 def _walk(file: memoryview) -> tuple[_Segments, int, bool]:
     """The segments up to the first scan, their end, and whether each begins where the last ends."""
     segments, end, is_well_formed = [], len(_START_OF_IMAGE), True

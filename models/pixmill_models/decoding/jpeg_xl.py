@@ -65,6 +65,10 @@ def read(data: bytes, side: int, max_pixels: int) -> Frame:
     )
 
 
+def size_of(data: bytes) -> tuple[int, int]:
+    return _header(data).size
+
+
 def _first_frame(data: bytes, header: _Header) -> tuple[samples.Samples, samples.Samples | None]:
     """Its colour, and its alpha if it has any."""
     try:

@@ -14,7 +14,7 @@ import numpy as np
 from PIL import Image
 from tifffile import COMPRESSION, EXTRASAMPLE, PHOTOMETRIC, TIFF, TiffFile, TiffPage
 
-from pixmill_models.decoding import dates, exif, limits, raw, samples
+from pixmill_models.decoding import dates, exif, limits, raw, samples, tiff_segments
 from pixmill_models.decoding.frame import Frame
 from pixmill_models.decoding.samples import Samples
 from pixmill_models.decoding.shrinking import shrink_in_bands
@@ -139,10 +139,12 @@ def _pixels(page: Any, data: bytes, side: int) -> Image.Image:
     channels = _CHANNELS.get(page.photometric)
     if not channels or page.samplesperpixel < channels or page.dtype is None:
         raise _unsupported("kind of colour or sample")
-    if page.dtype.kind == "c" or page.compression not in TIFF.DECOMPRESSORS:
+    is_known = page.compression in TIFF.DECOMPRESSORS and tiff_segments.can_check(page)
+    if page.dtype.kind == "c" or not is_known:
         raise _unsupported("compression or kind of sample")
     if len(page.dataoffsets) < math.prod(page.chunked):
         raise BadImage("corrupt", "the TIFF does not say where all its pixels are")
+    tiff_segments.check_sizes(page, data)
     # (planes, depth, height, width, samples), with one plane or one sample in each.
     stored = page.asarray(squeeze=False, maxworkers=1)[:, 0]
     values = stored[0] if len(stored) == 1 else np.moveaxis(stored[..., 0], 0, -1)

@@ -17,7 +17,6 @@ BITS = 128
 MAX_HAMMING_DISTANCE = 30
 ORDERS = 24
 NEIGHBOURS = 4
-PLAIN_SHARE = 0.4
 
 # (n, 2): the halves of each sketch.
 Sketches = NDArray[np.uint64]
@@ -85,15 +84,6 @@ def are_recoloured(
     alike = np.zeros(len(one), np.bool)
     alike[at] = typical <= limit
     return alike
-
-
-def are_plain(prints: Fingerprints) -> NDArray[np.bool]:
-    """Whether much of the picture is an even ground, as in a page, a form or a screenshot."""
-    light = prints[:, :BRIGHTNESS].reshape(-1, SIDE, SIDE).astype(np.int16)
-    # The second difference, as a slide's ground may be a gradient.
-    across, down = (np.abs(np.diff(light, 2, axis)) <= 1 for axis in (2, 1))
-    even = np.maximum(across.mean(axis=(1, 2)), down.mean(axis=(1, 2)))
-    return (even >= PLAIN_SHARE) | (light.std(axis=(1, 2)) < 20)
 
 
 def _contrast(one: Fingerprints, other: Fingerprints) -> NDArray[np.floating]:

@@ -1,4 +1,4 @@
-"""Comparing two files pixel by pixel, where their fingerprints leave a doubt.
+"""Comparing two files pixel by pixel, once their fingerprints are alike.
 
 Two forms that differ in one digit have the same fingerprint. Compression leaves a small error
 along every edge, and another digit leaves a large one in one place.

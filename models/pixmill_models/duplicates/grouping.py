@@ -4,7 +4,7 @@ from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
-from itertools import chain
+from itertools import chain, compress
 
 import numpy as np
 from numpy.typing import NDArray
@@ -15,10 +15,8 @@ from pixmill_models.duplicates.fingerprints import Fingerprints
 
 # Pairs to compare at once.
 CHUNK = 4096
-# Up to the size of a 4K screen, a picture may be a screenshot or a slide, with text on a photo.
-SCREEN_PIXELS = 9_000_000
-# A picture in doubt is linked to only this many better ones, the most alike.
-MOST_DOUBTS = 3
+# A picture is linked to only this many better ones, the most alike.
+MOST_LINKS = 3
 # Look-alikes that differ this often are a series, such as invoices. The rest are not read.
 MOST_MISMATCHES = 200
 THREADS = 4
@@ -35,16 +33,13 @@ class _Pictures:
     # (n, 2): width and height.
     sizes: NDArray[np.int64]
 
-    def compare(self, one: _Rows, other: _Rows) -> tuple[NDArray[np.bool], NDArray[np.bool]]:
-        """Which pairs are copies by their fingerprints alone, and which are in doubt."""
-        first, second, sizes = self.prints[one], self.prints[other], self.sizes
-        sides = np.minimum(sizes[one], sizes[other]).min(axis=1)
+    def are_alike(self, one: _Rows, other: _Rows) -> NDArray[np.bool]:
+        """Which pairs may be copies. No fingerprint can show another digit on the same form."""
+        first, second = self.prints[one], self.prints[other]
+        sides = np.minimum(self.sizes[one], self.sizes[other]).min(axis=1)
         alike = copies.are_copies(first, second, sides)
-        fits_screen = sizes[one].prod(axis=1) <= SCREEN_PIXELS
-        sure = alike & ~fits_screen & ~copies.are_plain(first)
-        doubtful = alike & ~sure
-        doubtful[~alike] = copies.are_recoloured(first[~alike], second[~alike], sides[~alike])
-        return sure, doubtful
+        alike[~alike] = copies.are_recoloured(first[~alike], second[~alike], sides[~alike])
+        return alike
 
     def distance(self, one: _Rows, other: _Rows) -> NDArray[np.floating]:
         return np.square(self.prints[one].astype(np.float32) - self.prints[other]).mean(axis=1)
@@ -83,20 +78,17 @@ def _giving_up(confirm: Confirm) -> Confirm:
 
 
 def _links(pictures: _Pictures, pairs: Pairs) -> _Links:
-    linked: list[list[int]] = []
-    doubts: defaultdict[int, list[tuple[float, int]]] = defaultdict(list)
+    betters: defaultdict[int, list[tuple[float, int]]] = defaultdict(list)
     for part in np.array_split(pairs, len(pairs) // CHUNK + 1):
-        sure, doubtful = pictures.compare(*part.T)
-        linked += part[sure].tolist()
-        distances = pictures.distance(*part[doubtful].T).tolist()
-        for (better, worse), distance in zip(part[doubtful].tolist(), distances, strict=True):
-            doubts[worse].append((distance, better))
-    for worse, betters in doubts.items():
-        linked += [[better, worse] for _, better in sorted(betters)[:MOST_DOUBTS]]
+        alike = part[pictures.are_alike(*part.T)]
+        distances = pictures.distance(*alike.T).tolist()
+        for (better, worse), distance in zip(alike.tolist(), distances, strict=True):
+            betters[worse].append((distance, better))
     links: _Links = defaultdict(list)
-    for one, other in linked:
-        links[one].append(other)
-        links[other].append(one)
+    for worse, candidates in betters.items():
+        for _, better in sorted(candidates)[:MOST_LINKS]:
+            links[better].append(worse)
+            links[worse].append(better)
     return links
 
 
@@ -115,9 +107,8 @@ def _split(
     for first in rows:
 
         def copies_among(near: list[int], first: int = first) -> list[int]:
-            sure, doubtful = pictures.compare(np.full(len(near), first), np.array(near))
-            verdicts = zip(near, sure, doubtful, strict=True)
-            return [row for row, yes, maybe in verdicts if yes or (maybe and confirm(first, row))]
+            alike = pictures.are_alike(np.full(len(near), first), np.array(near))
+            return [row for row in compress(near, alike) if confirm(first, row)]
 
         if first not in taken and len(group := _reached(links, first, taken, copies_among)) > 1:
             yield group

@@ -20,9 +20,9 @@ from pixmill_models.formats import named_like_image
 from pixmill_models.networks.siglip.query import QueryEncoder
 from pixmill_models.pixels import Vectors
 from pixmill_models.runtime.cache import built_once
+from pixmill_models.text import prompts
 from pixmill_models.text.words import reference_words
 
-PROMPT = "a photo of a {}."
 # A longer query is a description. Those rank best just as they are.
 MAX_PROMPTED_WORDS = 4
 # One word with a long number, such as IMG_2041.
@@ -82,7 +82,7 @@ class TextQueries:
         if text.count(" ") >= MAX_PROMPTED_WORDS:
             return self._query(self._encoder.encode(text), DESCRIPTION_SHARE)
         # The prompt suits English nouns. Other languages and phrases do better without.
-        forms = (text.rstrip("."), PROMPT.format(text.rstrip(".")))
+        forms = (text.rstrip("."), prompts.WORD.format(text.rstrip(".")))
         both = np.sum([self._encoder.encode(form) for form in forms], axis=0)
         own = both / np.linalg.norm(both) - self._ordinary
         length = float(np.linalg.norm(own))
@@ -95,5 +95,5 @@ class TextQueries:
 
     def _mean_reference(self) -> bytes:
         words = reference_words()[::REFERENCE_STEP]
-        vectors = [self._encoder.encode(PROMPT.format(word)) for word in words]
+        vectors = [self._encoder.encode(prompts.WORD.format(word)) for word in words]
         return bytes(np.mean(vectors, axis=0, dtype=np.float32).tobytes())

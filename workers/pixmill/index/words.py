@@ -13,6 +13,7 @@ import unicodedata
 from functools import lru_cache
 
 from pixmill.results.records import Record
+from pixmill_models.formats import named_like_image
 
 WORDS = "words"
 # Folded text has no capitals, so no word of a text can be taken for one of these.
@@ -24,6 +25,9 @@ WORD = re.compile(rf"(\d+)|((?:(?=\w)[{UNSPACED}])+)|([^\W\d_{UNSPACED}]+)")
 # The shortest part that is found inside a longer word: of digits, of unspaced letters, and of
 # other letters. With fewer, "car" would find "carnival" and "rain" would find "train".
 PART_LENGTHS = (4, 2, 5)
+# A hash or a UUID is one word. Split at its digits, one in 400 would be found as a "bed".
+HEX = re.compile(r"(?<![a-z])[0-9a-f][0-9a-f-]{5,}(?![a-z])", re.IGNORECASE)
+HASH_LENGTH, HASH_LETTER_RUNS, HASH_PART = 16, 3, 6
 CAMEL_CASE = re.compile(r"(?<=[a-z])(?=[A-Z])|(?<=[A-Z])(?=[A-Z][a-z]{2})")
 # Those of Latin, Greek and Cyrillic letters, Hebrew and Arabic vowels, and what cannot be seen.
 ACCENTS = re.compile("[\u00ad\u0300-\u036f\u0591-\u05bd\u064b-\u065f\u200b-\u200f\ufe00-\ufe0f]")
@@ -57,8 +61,11 @@ def has_label(query: str) -> str:
 
 def has_text(query: str) -> str:
     """An SQL condition: every word of the query is in the image's texts."""
-    words = _words(_file_name(query))
-    return _has([part for word, length in words for part in _parts(word, length)])
+    rest, tokens = _without_hashes(_file_name(query) if named_like_image(query) else query)
+    condition = _has([*tokens, *(one for word in _words(rest) for one in _parts(*word))])
+    if HEX.fullmatch(query.strip()):
+        return f"({condition} OR {_has(_hash_tokens(query.strip()))})"
+    return condition
 
 
 def _has(tokens: list[str]) -> str:
@@ -79,10 +86,10 @@ def _label_token(label: str) -> str:
 
 def _text_tokens(text: str) -> list[str]:
     """Each word, its parts, and what else a query for it may be."""
+    text, tokens = _without_hashes(text)
     words = _words(text)
     if (spaced := CAMEL_CASE.sub(" ", text)) != text:
         words += _words(spaced)
-    tokens = []
     for word, length in words:
         tokens += _parts(word, length)
         if word.isdigit():
@@ -90,6 +97,20 @@ def _text_tokens(text: str) -> list[str]:
         elif length == PART_LENGTHS[1]:
             tokens += word
     return tokens
+
+
+def _without_hashes(text: str) -> tuple[str, list[str]]:
+    """The rest of `text`, and the tokens of its hashes."""
+    tokens = []
+    for run in HEX.findall(text):
+        if len(run) >= HASH_LENGTH and len(re.findall("[a-fA-F]+[0-9]", run)) >= HASH_LETTER_RUNS:
+            text = text.replace(run, " ")
+            tokens += _hash_tokens(run)
+    return text, tokens
+
+
+def _hash_tokens(run: str) -> list[str]:
+    return _parts(run.replace("-", "").lower(), HASH_PART)
 
 
 def _words(text: str) -> list[tuple[str, int]]:

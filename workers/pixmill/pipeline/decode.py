@@ -9,6 +9,7 @@ from pixmill.pipeline.batch import Batch, Item
 from pixmill.pipeline.fetch import Files
 from pixmill.pipeline.stage import LoadedStage
 from pixmill.results.records import ImageFacts
+from pixmill_models.decoding.detail import confirmed
 from pixmill_models.decoding.preprocessing import Prepared, Preprocessor
 from pixmill_models.formats import BadImage
 from pixmill_models.pixels import Square
@@ -33,7 +34,10 @@ def decode(batch: Batch, stage: LoadedStage, files: Files) -> None:
         if stage.tensor_device:
             batch.metrics.steps["device"].observe(time.monotonic() - started)
         for item, one in zip(added, prepared, strict=True):
-            item.squares, item.facts = one.squares, _facts(one)
+            item.squares, item.facts = (
+                one.squares,
+                _facts(one, some[item], batch.settings.max_pixels),
+            )
             item.parts = one.divided.squares if one.divided else None
 
 
@@ -61,10 +65,11 @@ def _add_all(
     return added
 
 
-def _facts(image: Prepared) -> dict[str, object]:
+def _facts(image: Prepared, data: memoryview, max_pixels: int) -> dict[str, object]:
     if image.fingerprint is None or image.detail is None:
         return {}
     detail = image.divided.detail if image.divided else image.detail
+    detail = confirmed(detail, data, max_pixels=max_pixels)
     facts = ImageFacts(
         format=image.format,
         width=image.width,
