@@ -3,6 +3,8 @@
 PYTHON ?= $(shell command -v python3.11 || echo python3)
 BIN := .venv/bin
 INSTALLED := .venv/installed
+# Two files at a time, as a test of a fleet spends much of its time waiting.
+PYTEST := $(BIN)/pytest --numprocesses 2 --dist loadfile
 
 # Recipes read these from the environment, so that a path with spaces or quotes stays one path.
 export IMAGES DATA
@@ -33,11 +35,10 @@ down: $(INSTALLED)
 	@$(BIN)/pixmill down
 
 test: $(INSTALLED)
-	$(BIN)/pytest -m "not full"
+	$(PYTEST) -m "not full"
 
-# Two files at a time, as a test of a fleet spends much of its time waiting.
 test-full: $(INSTALLED)
-	$(BIN)/pytest -m full --numprocesses 2 --dist loadfile
+	$(PYTEST) -m full
 
 lint: $(INSTALLED)
 	$(BIN)/ruff check .

@@ -66,7 +66,7 @@ def test_redis_that_evicts_or_is_full(breakable):
     redis.config_set("maxmemory", int(1.1 * breakable.app.redis_memory()[0]))
     assert_fault(faults(breakable, "redis"), "warning", "of its memory")
     redis.config_set("maxmemory", 1000)
-    assert_fault(faults(breakable, "redis"), "problem", "refuses a write", "maxmemory")
+    assert_fault(faults(breakable, "redis"), "problem", "Redis is full", "maxmemory")
 
 
 @pytest.mark.parametrize(

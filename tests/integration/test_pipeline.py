@@ -51,9 +51,10 @@ def test_an_upload_by_any_client_becomes_a_whole_record(fleet, small_captioner):
         "sha256": sha256(file.getvalue()),
         "modified": f"{written['LastModified']:%Y-%m-%dT%H:%M:%SZ}",
     }
-    assert 0 <= record["image"].pop("sharpness") <= 1
-    assert isinstance(record["image"].pop("blank"), bool)
-    assert record["image"] == {
+    image = dict(record["image"])
+    assert 0 <= image.pop("sharpness") <= 1
+    assert isinstance(image.pop("blank"), bool)
+    assert image == {
         "format": "JPEG",
         "width": 60,
         "height": 80,
