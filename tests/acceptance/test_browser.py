@@ -70,7 +70,9 @@ def test_upload_search_open_and_share(fleet, page, tmp_path):
     page.get_by_title("small cat.jpg").click()
     expect(page.get_by_role("dialog").get_by_title("trip/chelsea.png")).to_be_visible()
     page.keyboard.press("Escape")
+    page.wait_for_url(lambda url: "image=" not in url)
     page.get_by_role("link", name="Duplicates").click()
+    expect(page.locator("#duplicates")).to_contain_text("1 group")
     expect(page.locator("#duplicates figcaption")).to_contain_text(
         ["trip/chelsea.png", "small cat.jpg"]
     )

@@ -26,15 +26,12 @@ export const failures = list("failures", {
       "div",
       { className: "line card" },
       element("div", {}, imageLink(key, {}, key), element("p", {}, `${code}: ${message}`)),
-      damaged &&
-        element("button", { ariaLabel: `Replace ${key}`, onclick: () => choose(key) }, "Replace…"),
-      element(
-        "button",
-        { ariaLabel: `Retry ${key}`, onclick: () => attempt((say) => retry(key, say)) },
-        "Retry",
-      ),
+      damaged && button("Replace…", `Replace ${key}`, () => choose(key)),
+      button("Retry", `Retry ${key}`, () => attempt((say) => retry(key, say))),
     ),
 });
+
+const button = (text, ariaLabel, onclick) => element("button", { ariaLabel, onclick }, text);
 
 /** Runs `action` with a function that writes its line. Lines that are final make way for it. */
 async function attempt(action) {

@@ -45,7 +45,8 @@ async function update(image, { reread }) {
   image.isBusy = false;
 }
 
-const isComplete = (record) => record?.tags && (record.caption || (status && !status.stages.caption));
+const isComplete = (record) =>
+  record?.tags && (record.caption || (status && !status.stages.caption));
 
 /** Whether a worker may have written its record since that was read. */
 async function hasMoved(image) {

@@ -22,7 +22,7 @@ export function list(path, { size, items, heading, row, empty }) {
     if (asked !== latest) return [];
     [latest, isStale] = [null, page.stale || page.error?.isTransient];
     if (page.error) {
-      const again = element("button", { onclick: () => latest || load(offset, limit) }, "Try again");
+      const again = element("button", { onclick: offset ? showMore : reload }, "Try again");
       fill(end, notice("That did not work", page.error.message, again));
       return [];
     }

@@ -106,7 +106,8 @@ function draw() {
   for (const outcome of all) outcome.draw();
   const left = sending + waiting.length;
   const total = all.reduce((sum, outcome) => sum + outcome.files.length, left);
-  const toGo = left ? `, ${left.toLocaleString()} to go${isHeld ? " once Pixmill answers" : ""}` : "";
+  const when = isHeld ? " once Pixmill answers" : "";
+  const toGo = left ? `, ${left.toLocaleString()} to go${when}` : "";
   fill($("#uploads-text"), total ? count(total, "file") + toGo : "There were no files in that.");
   // Marked busy, so that a screen reader announces only the final result.
   $("#uploads [role=status]").ariaBusy = isBusy();
