@@ -40,7 +40,7 @@ def test_upload_search_open_and_share(fleet, page, tmp_path):
     tiles = page.locator("#grid .tile")
     expect(tiles).to_have_count(4)
     small = io.BytesIO()
-    Image.open(bundled_photo("chelsea.png")).reduce(2).save(small, "JPEG")
+    Image.open(bundled_photo("chelsea.png")).resize((225, 150), Image.LANCZOS).save(small, "JPEG")
     drop(page, "small cat.jpg", small.getvalue())
     expect(tiles).to_have_count(5)
     expect(page.locator("#uploads")).to_contain_text("5 uploaded")

@@ -232,10 +232,13 @@ def test_a_good_copy_replaces_a_failed_upload(fleet, page, web):
     expect(page.locator("#uploads")).to_contain_text("1 replaced a damaged file")
 
     link(page, "Failures 1").click()
+    questions = []
+    page.on("dialog", lambda asked: (questions.append(asked.message), asked.accept()))
     with page.expect_file_chooser() as choosing:
         button(page, "Replace spoilt.jpg").click()
     choosing.value.set_files({"name": "good.jpg", "mimeType": "image/jpeg", "buffer": whole})
     expect(page.locator("#attempts")).to_have_text("Replaced spoilt.jpg: it worked.")
+    assert questions == ["Replace spoilt.jpg in the bucket with good.jpg? This cannot be undone."]
     expect(page.get_by_text("Nothing has failed")).to_be_visible()
     assert {fleet.app.images.read(key)[1] for key in ("cut.jpg", "spoilt.jpg")} == {whole}
 

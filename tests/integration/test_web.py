@@ -157,6 +157,14 @@ def test_an_image_that_has_not_failed_as_damaged_is_never_replaced(fleet, web):
     assert fleet.listing(fleet.images) == before
 
 
+def test_a_damaged_file_is_not_replaced_by_another_damaged_one(fleet, web):
+    whole = picture(1, size=(640, 480))
+    for content in (whole[:3], whole[:2000], whole[:-10]):
+        asked = {"key": "broken.jpg", "replace": True}
+        assert web.post("/api/images", params=asked, content=content).status_code == 422
+    assert fleet.app.images.read("broken.jpg")[1] == b"<script>"
+
+
 @pytest.mark.parametrize("wanted", [{}, {"q": "a cat", "weak": True}, {"like": "a.jpg"}])
 def test_facets_and_positions_agree_with_the_results(web, wanted):
     ask = lambda path, **more: web.get(f"/api/{path}", params=wanted | more).json()  # noqa: E731

@@ -17,6 +17,7 @@ from pixmill.ingest.upload import damaged_version, is_damage
 from pixmill.ingest.upload import upload as send
 from pixmill.storage.keys import is_plain
 from pixmill.web.parts import Key, Limit, Offset, TheApp
+from pixmill_models.decoding import decode
 from pixmill_models.formats import HEAD_BYTES, BadImage, screen
 
 router = APIRouter(tags=["work"])
@@ -110,12 +111,24 @@ def _store(app: App, file: LocalFile, *, replace: bool) -> Uploaded:
     if not app.config().intake.covers(file.key):
         raise BadRequest("PIXMILL_INCLUDE or PIXMILL_EXCLUDE excludes that key.")
     _require_image(file)
-    if replace and not damaged_version(app.ledger, file.key):
-        raise HTTPException(409, "Only a file that has failed as damaged can be replaced.")
+    if replace:
+        if not damaged_version(app.ledger, file.key):
+            raise HTTPException(409, "Only a file that has failed as damaged can be replaced.")
+        _require_whole(file, max_pixels=app.settings.max_pixels)
     (sent,) = send(app.images, app.ledger, app.configure(), [file], replace_damaged=replace)
     if sent.action == "failed":
         raise HTTPException(502, str(sent.error).replace(str(file.path), file.key))
     return Uploaded(key=sent.key, action=sent.action)
+
+
+def _require_whole(file: LocalFile, *, max_pixels: int) -> None:
+    """The damaged file may be the only copy, so only a sound one may take its place."""
+    try:
+        problem = decode(file.path.read_bytes(), side=64, max_pixels=max_pixels).warning
+    except BadImage as error:
+        problem = str(error)
+    if problem:
+        raise HTTPException(422, f"Nothing was replaced, as that is not a good copy: {problem}.")
 
 
 def _require_image(file: LocalFile) -> None:

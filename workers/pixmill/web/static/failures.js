@@ -67,7 +67,9 @@ function choose(key) {
   input.onchange = () => {
     const [file] = input.files;
     input.value = "";
-    if (file) attempt((say) => replace(key, file, say));
+    if (!file) return;
+    const question = `Replace ${key} in the bucket with ${file.name}? This cannot be undone.`;
+    if (confirm(question)) attempt((say) => replace(key, file, say));
   };
   input.click();
 }
