@@ -178,7 +178,7 @@ def test_a_grid_of_100_000_holds_few_tiles_and_the_keyboard_reaches_the_last(fle
     page.keyboard.press("Escape")
     expect(chips := page.locator("#chips a")).to_have_text(["dog 75,000", "cat 25,000"])
     chips.last.press("Enter")
-    expect(chips).to_have_text(["cat ×", "dog 25,000"])
+    expect(chips).to_have_text(["cat \N{MULTIPLICATION SIGN}", "dog 25,000"])
     expect(chips.first).to_be_focused()
 
 

@@ -86,8 +86,9 @@ def test_compaction_and_the_building_of_indexes_survive_new_keys(app, rotate, mo
     assert [vector_column("model")] in [one.columns for one in table.list_indices()]
     # The second search meets a vector index that was cached under keys that have ended.
     for number in (7, 500):
-        found = reading.nearest(index.open(), "model", VECTORS[number], where=None, limit=1)
-        assert found[0][1].source.key == f"{number}.jpg"
+        opened = index.open()
+        found = reading.nearest(opened, "model", VECTORS[number], where=None, limit=1)
+        assert reading.records_of(opened, list(found))[0].source.key == f"{number}.jpg"
         rotate()
     index.dataset(table).cleanup_old_versions(retain_versions=1)
 

@@ -117,7 +117,11 @@ def test_a_copy_that_lost_its_colour_profile_is_a_copy(space, scale):
     wide = documents.in_space(photo(), space)
     original = saved(wide, quality=90, icc_profile=documents.profile_of(space))
     assert np.abs(np.asarray(decode(original, side=600).pixels, int) - photo()).mean() < 4
-    assert groups_of([original, saved(wide, scale=scale, icc_profile=None)]) == [[0, 1]]
+    stripped = saved(wide, scale=scale, icc_profile=None)
+    assert groups_of([original, stripped]) == [[0, 1]]
+    # Behind an sRGB copy too, unless the loss is too slight for a fingerprint to show.
+    if space != "P3":
+        assert groups_of([saved(photo(), quality=95), original, stripped]) == [[0, 1, 2]]
 
 
 def test_a_slide_in_another_size_is_not_a_copy_of_one_with_other_small_print():

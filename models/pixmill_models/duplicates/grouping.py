@@ -35,11 +35,16 @@ class _Pictures:
 
     def are_alike(self, one: _Rows, other: _Rows) -> NDArray[np.bool]:
         """Which pairs may be copies. No fingerprint can show another digit on the same form."""
-        first, second = self.prints[one], self.prints[other]
-        sides = np.minimum(self.sizes[one], self.sizes[other]).min(axis=1)
+        first, second, sides = self.prints[one], self.prints[other], self._sides(one, other)
         alike = copies.are_copies(first, second, sides)
         alike[~alike] = copies.are_recoloured(first[~alike], second[~alike], sides[~alike])
         return alike
+
+    def have_same_colours(self, one: _Rows, other: _Rows) -> NDArray[np.bool]:
+        return copies.are_copies(self.prints[one], self.prints[other], self._sides(one, other))
+
+    def _sides(self, one: _Rows, other: _Rows) -> NDArray[np.int64]:
+        return np.minimum(self.sizes[one], self.sizes[other]).min(axis=1)
 
     def distance(self, one: _Rows, other: _Rows) -> NDArray[np.floating]:
         return np.square(self.prints[one].astype(np.float32) - self.prints[other]).mean(axis=1)
@@ -111,7 +116,19 @@ def _split(
             return [row for row in compress(near, alike) if confirm(first, row)]
 
         if first not in taken and len(group := _reached(links, first, taken, copies_among)) > 1:
-            yield group
+            yield group + list(_without_profiles(pictures, links, group, taken, confirm))
+
+
+def _without_profiles(
+    pictures: _Pictures, links: _Links, group: list[int], taken: set[int], confirm: Confirm
+) -> Iterator[int]:
+    """A copy that lost its colour profile matches only the member that has that profile."""
+    for member in group[1:]:
+        for row in sorted(set(links[member]) - taken):
+            pair = sorted((member, row))
+            if not pictures.have_same_colours(*np.array([pair]).T)[0] and confirm(*pair):
+                taken.add(row)
+                yield row
 
 
 def _reached(
