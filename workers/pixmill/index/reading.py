@@ -43,8 +43,13 @@ def records_of(table: Table, ids: list[int]) -> list[Record]:
 def tag_counts(table: Table, filters: Filters) -> list[tuple[str, int]]:
     """Each tag with its number of images, the most common first."""
     tags = table.search().where(filters.sql(DECODED)).select(["tags"]).to_arrow()["tags"]
-    counts = pc.value_counts(pc.list_flatten(tags)).to_pylist()
-    return sorted(((one["values"], one["counts"]) for one in counts), key=lambda x: (-x[1], x[0]))
+    return [(one["name"], one["count"]) for one in most_common(pc.list_flatten(tags)).to_pylist()]
+
+
+def most_common(names: pa.Array) -> pa.Table:
+    """Each `name` with its `count`. Equal counts are in order of name."""
+    counts = pa.table(pc.value_counts(names).flatten(), names=["name", "count"])
+    return counts.sort_by([("count", "descending"), ("name", "ascending")])
 
 
 def take(table: Table, ids: list[int], column: str) -> pa.Table:

@@ -64,14 +64,9 @@ def position(table: Table, filters: Filters, key: str) -> int | None:
 def _counted(keys: pa.Array, tags: pa.Array, prefix: str) -> Facets:
     depth = prefix.count("/") + 1
     found = pc.extract_regex(keys, f"^(?P<folder>{'[^/]*/' * depth})").drop_null()
-    folders = _counts(pc.struct_field(found, "folder")).sort_by("name")
-    common = _counts(tags).sort_by([("count", "descending"), ("name", "ascending")])
+    folders = reading.most_common(pc.struct_field(found, "folder")).sort_by("name")
     return Facets(
-        tags=common.slice(0, MAX_NAMES).to_pylist(),
+        tags=reading.most_common(tags).slice(0, MAX_NAMES).to_pylist(),
         folders=folders.slice(0, MAX_NAMES).to_pylist(),
         more_folders=len(folders) > MAX_NAMES,
     )
-
-
-def _counts(names: pa.Array) -> pa.Table:
-    return pa.table(pc.value_counts(names).flatten(), names=["name", "count"])
